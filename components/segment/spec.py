@@ -1,0 +1,37 @@
+"""segment: the network that finds embryos, trained on the user's masks or as shipped."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from embryoflow.shared import weights
+from embryoflow.shared.artifact import checksum
+from embryoflow.shared.settings import Training
+from embryoflow.shared.step import Component
+from embryoflow.shared.store import Store
+
+SHIPPED = Path(__file__).with_name("shipped.safetensors")
+INCEPTION = "inception_v3.tv_in1k"
+MASK = "embryo"
+
+
+class SegmentSettings(Training):
+    method: Literal["shipped", "femi", "erlich"] = "shipped"
+    weights: str | None = None  # "shipped": a finished segmenter's folder; "femi": where the encoder starts
+    pretrained: bool = True
+    size: PositiveInt | None = None
+    ablation: bool = True  # "erlich": also train without the weighting, to report both
+    batch: PositiveInt = 8
+
+    def start(self) -> Path | None:
+        name = {"shipped": self.weights, "femi": self.weights or INCEPTION}.get(self.method)
+        return weights.find(name) if name and self.pretrained else None
+
+
+def _outside(settings: SegmentSettings, store: Store) -> str:
+    start = settings.start()
+    return checksum(SHIPPED) if settings.method == "shipped" and not start else weights.folder_digest(start)
+
+
+COMPONENT = Component(SegmentSettings, outside=_outside)

@@ -1,0 +1,124 @@
+"""A finished step's manifest, and reading the files that it lists."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ConfigDict
+
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.store import Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    """Something that embryoflow writes and reads back."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class File(Record):
+    size: int
+    sha256: str
+
+
+class Manifest(Record):
+    """Written after all of a step's files; nothing else makes them visible."""
+
+    format: int = FORMAT
+    component: str
+    key: str
+    folder: str
+    files: dict[str, File]
+    counts: dict[str, int]
+    started: datetime
+    seconds: float
+    versions: dict[str, str]
+
+    def output(self, name: str) -> dict[str, tuple[str, File]]:
+        """An output is a file, named without its suffix, or a folder of files."""
+        return {
+            path: (f"{self.folder}/{path}", file)
+            for path, file in self.files.items()
+            if path.partition("/")[0].partition(".")[0] == name
+        }
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """One output of a step, or of all the shards of one."""
+
+    store: Store
+    files: dict[str, tuple[str, File]]
+
+    @classmethod
+    def of(cls, store: Store, manifests: Sequence[Manifest], output: str) -> "Artifact":
+        files = {name: file for manifest in manifests for name, file in manifest.output(output).items()}
+        return cls(store, dict(sorted(files.items())))
+
+    @property
+    def digest(self) -> str:
+        return digest({name: file.sha256 for name, (_, file) in self.files.items()})
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.files)
+
+    def _entry(self, name: str | None) -> tuple[str, File]:
+        return self.files[name or self.names[0]]
+
+    def _verify(self, name: str | None, found: str) -> None:
+        location, file = self._entry(name)
+        if found != file.sha256:
+            raise EmbryoflowError(
+                f"{self.store.locate(location)} is damaged: its checksum is not the one in its manifest. "
+                "Delete it and run again, and its step will be redone."
+            )
+
+    def read(self, name: str | None = None) -> bytes:
+        data = self.store.read(self._entry(name)[0])
+        self._verify(name, hashlib.sha256(data).hexdigest())
+        return data
+
+    def fetch(self, scratch: Path, name: str | None = None) -> Path:
+        """A local path of one file. Files of one folder come to lie side by side."""
+        location, _ = self._entry(name)
+        path = self.store.fetch(location, scratch / "inputs" / location)
+        self._verify(name, checksum(path))
+        return path
+
+    def folder(self, scratch: Path) -> Path:
+        """A local path of an output that is a flat folder."""
+        paths = [self.fetch(scratch, name) for name in self.files]
+        return paths[0].parent
+
+    def part(self, name: str, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+        import pyarrow.parquet as pq
+
+        return pq.ParquetFile(io.BytesIO(self.read(name))).read(columns).to_pandas()
+
+    def parts(self, columns: Sequence[str] | None = None) -> Iterator["pd.DataFrame"]:
+        return (self.part(name, columns) for name in self.files)
+
+    def table(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.concat(self.parts(columns), ignore_index=True)

@@ -1,0 +1,28 @@
+"""Where networks run, and in which precision."""
+
+import os
+from functools import cache
+
+import torch
+from torch.backends import mkldnn
+
+
+@cache
+def device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("cpu")
+
+
+@cache
+def has_bfloat16() -> bool:
+    """Whether the hardware multiplies in bfloat16. Emulated, it is slower than float32."""
+    if device().type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    abilities = torch.cpu.get_capabilities()
+    return mkldnn.is_available() and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
+
+
+def autocast(precision: str = "auto") -> torch.autocast:
+    wanted = has_bfloat16() if precision == "auto" else precision == "bfloat16"
+    return torch.autocast(device().type, torch.bfloat16, enabled=wanted)

@@ -1,0 +1,108 @@
+"""Building any timm network, from nothing or from a folder of weights, and writing one that timm can load."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import timm
+from safetensors.torch import load_file, save_file
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.layers import resample_abs_pos_embed
+from torch import Tensor, nn
+
+from embryoflow.shared import huggingface
+from embryoflow.shared.artifact import Record
+from embryoflow.shared.errors import EmbryoflowError, some, suggest
+from embryoflow.shared.weights import CONFIG, TENSORS, Weights
+
+PLAIN_VIT = "vit_base_patch16_224"
+
+
+class Architecture(Record):
+    """Enough to build a network again, and to feed it."""
+
+    name: str
+    args: dict[str, Any]
+    size: int
+    mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
+    std: tuple[float, ...] = IMAGENET_DEFAULT_STD
+    layer_norm_eps: float | None = None
+
+    def build(self, folder: Path | None = None) -> Any:
+        """The network without its classifier; from a timm folder if one is given."""
+        name = f"local-dir:{folder}" if folder else self.name
+        network = timm.create_model(name, pretrained=bool(folder), num_classes=0, **self.args)
+        set_layer_norm_eps(network, self.layer_norm_eps)
+        return network
+
+    def save(self, state: Mapping[str, Tensor], folder: Path) -> None:
+        feeding = {"input_size": [3, self.size, self.size], "mean": self.mean, "std": self.std, "num_classes": 0}
+        config = {"architecture": self.name, "num_classes": 0, "model_args": self.args, "pretrained_cfg": feeding}
+        save_folder(config | {"layer_norm_eps": self.layer_norm_eps}, state, folder)
+
+
+def save_folder(config: Mapping[str, Any], state: Mapping[str, Tensor], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / CONFIG).write_text(json.dumps(config, indent=2))
+    save_file({name: value.cpu().contiguous() for name, value in state.items()}, folder / TENSORS, {"format": "pt"})
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / CONFIG).read_text())
+
+
+def set_layer_norm_eps(network: nn.Module, eps: float | None) -> None:
+    for module in network.modules():
+        if eps and isinstance(module, nn.LayerNorm):
+            module.eps = eps
+
+
+def below(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+
+
+def load_whole(network: nn.Module, state: Mapping[str, Tensor], source: Path) -> None:
+    try:
+        missing, unexpected = network.load_state_dict(state, strict=False)
+    except RuntimeError as error:
+        raise EmbryoflowError(f"The weights in {source} do not fit their {CONFIG}: {error}") from error
+    if missing or unexpected:
+        raise EmbryoflowError(
+            f"The weights in {source} load only in part. "
+            f"Missing: {some(missing) or 'none'}. Not known: {some(unexpected) or 'none'}."
+        )
+
+
+def describe(weights: Weights, folder: Path | None) -> Architecture:
+    config = read_config(folder) if folder else {"architecture": weights.backbone.partition(".")[0]}
+    eps = config.get("layer_norm_eps")
+    if config.get("model_type") in huggingface.MODEL_TYPES:
+        size = weights.size or config["image_size"]
+        args = huggingface.timm_arguments(config) | {"img_size": size}
+        return Architecture(name=PLAIN_VIT, args=args, size=size, layer_norm_eps=eps)
+    name = config.get("architecture")
+    if name is None:
+        raise EmbryoflowError(f"{weights.backbone} is not in timm's format, nor a ViTMAE or DINOv2 checkpoint.")
+    if not timm.is_model(name):
+        raise EmbryoflowError(f'timm has no network "{name}". {suggest(name, timm.list_models())}')
+    usual = timm.get_pretrained_cfg(name).to_dict()
+    feeding = usual | config.get("pretrained_cfg", {})
+    size = weights.size or feeding["input_size"][-1]
+    args = config.get("model_args", {}) | weights.args | ({"img_size": size} if usual["fixed_input_size"] else {})
+    return Architecture(name=name, args=args, size=size, mean=feeding["mean"], std=feeding["std"], layer_norm_eps=eps)
+
+
+def load(weights: Weights, folder: Path | None) -> tuple[Architecture, Any]:
+    architecture = describe(weights, folder)
+    if folder is None or "architecture" in read_config(folder):
+        try:
+            return architecture, architecture.build(folder)
+        except (RuntimeError, TypeError) as error:
+            raise EmbryoflowError(f'"{weights.backbone}" cannot be built as asked: {error}') from error
+    network = architecture.build()
+    state = below("encoder.", huggingface.from_huggingface(load_file(folder / TENSORS)))
+    if "pos_embed" in state:
+        state["pos_embed"] = resample_abs_pos_embed(state["pos_embed"], list(network.patch_embed.grid_size))
+    load_whole(network, state, folder)
+    return architecture, network

@@ -1,0 +1,106 @@
+"""Grey pictures: decoding what clinics bring, brightness, resizing and contact sheets."""
+
+import io
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from PIL import Image
+
+OK = "ok"
+MAX_PIXELS = 50_000_000
+MAX_BYTES = 300_000_000
+MIN_SIDE = 16
+JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
+
+Image.MAX_IMAGE_PIXELS = None  # Pillow only reads headers here, and MAX_PIXELS is the limit
+cv2.setNumThreads(1)  # pictures are small; callers spread them over threads
+
+
+class BadFrame(Exception):
+    """A file that holds no usable picture. Its text is the frame's status."""
+
+
+def decode(data: bytes) -> np.ndarray:
+    """Any supported file as 8-bit grey, in its stored orientation."""
+    try:
+        width, height = Image.open(io.BytesIO(data)).size
+    except (OSError, ValueError) as error:
+        raise BadFrame("unreadable") from error
+    if width * height > MAX_PIXELS:
+        raise BadFrame("oversized")
+    if min(width, height) < MIN_SIDE:
+        raise BadFrame("undersized")
+    # Some incubators omit the end marker of a whole JPEG. Where data is missing too, libjpeg paints mid-grey.
+    unended = data.startswith(JPEG_START) and not data.endswith(JPEG_END)
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    grey = cv2.imdecode(np.frombuffer(data + JPEG_END if unended else data, np.uint8), flags)
+    if grey is None or (unended and (grey[-2:, -8:] == 128).all()):
+        raise BadFrame("truncated")
+    if grey.dtype == np.uint8:
+        return grey
+    # Cameras put 10 to 16 bits in a 16-bit file, so white is the next power of two above the brightest pixel.
+    white = 2.0 ** np.ceil(np.log2(max(float(np.nanmax(grey)), 1.0)))
+    return cv2.convertScaleAbs(grey, alpha=255 / white)
+
+
+def brightness(grey: np.ndarray, tail: float = 0.1) -> tuple[float, float]:
+    """FEMI's alpha and beta: the gain and offset that stretch all but each tail of the histogram to 0-255."""
+    counts = cv2.calcHist([grey], [0], None, [256], [0, 256]).ravel().cumsum(dtype=np.float64)
+    darkest, low, high, brightest = np.searchsorted(counts, counts[-1] * np.array([1e-3, tail, 1 - tail, 0.999]))
+    if brightest - darkest <= 2:
+        raise BadFrame("blank")
+    # A small embryo on a plain ground lies wholly in the tails, and the rest has no range to stretch.
+    span = max(high - low, (brightest - darkest) / 4)
+    gain = 255 / span
+    return float(gain), float(-gain * ((low + high) / 2 - span / 2))
+
+
+def stretch(grey: np.ndarray, gain: float, offset: float) -> np.ndarray:
+    return cv2.addWeighted(grey, gain, grey, 0, offset)
+
+
+def resize(picture: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Halves until one linear step is left, which is as smooth as an area filter and several times faster."""
+    while picture.shape[1] > 2 * width and picture.shape[0] > 2 * height:
+        picture = cv2.resize(picture, (picture.shape[1] // 2, picture.shape[0] // 2))
+    return cv2.resize(picture, (width, height))
+
+
+def jpeg(picture: np.ndarray, quality: int = 95) -> bytes:
+    return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def png(picture: np.ndarray) -> bytes:
+    return cv2.imencode(".png", picture)[1].tobytes()
+
+
+def unpack(data: bytes | memoryview) -> np.ndarray:
+    """Decodes a crop or a mask that embryoflow wrote."""
+    grey = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE)
+    assert grey is not None
+    return grey
+
+
+def square_crop(picture: np.ndarray, box: Sequence[int], size: int, margin: float, fill: bool = True) -> np.ndarray:
+    """The square around a box, aspect kept. Past the picture's edge it repeats the edge, or is 0 without `fill`."""
+    x0, y0, x1, y1 = box
+    side = round(max(x1 - x0, y1 - y0) * (1 + 2 * margin))
+    left, top = (x0 + x1 - side) // 2, (y0 + y1 - side) // 2
+    height, width = picture.shape
+    inside = picture[max(top, 0) : top + side, max(left, 0) : left + side]
+    beyond = (max(-top, 0), max(top + side - height, 0), max(-left, 0), max(left + side - width, 0))
+    if any(beyond):
+        inside = cv2.copyMakeBorder(inside, *beyond, cv2.BORDER_REPLICATE if fill else cv2.BORDER_CONSTANT)
+    return resize(inside, size, size)
+
+
+def contact_sheet(tiles: Sequence[np.ndarray], columns: int = 8, side: int = 144) -> bytes:
+    """Square grey or BGR tiles as one JPEG."""
+    columns = min(columns, len(tiles))
+    step = side + 2
+    sheet = np.full((-(-len(tiles) // columns) * step, columns * step, 3), 255, np.uint8)
+    for index, tile in enumerate(tiles):
+        top, left = index // columns * step + 1, index % columns * step + 1
+        sheet[top : top + side, left : left + side] = np.atleast_3d(resize(tile, side, side))
+    return jpeg(sheet, 85)

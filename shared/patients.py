@@ -1,0 +1,40 @@
+"""Who a patient is, and which patients a step may learn from."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TEST, EXTERNAL = "test", "external"
+SEEN_FILE = "patients.json"
+
+
+def identity(patient: str) -> str:
+    """One spelling for an ID that was typed in another case, or lost its leading zeros in a spreadsheet."""
+    return re.sub(r"^0+(?=\d+$)", "", " ".join(patient.split()).casefold())
+
+
+def seeded_share(text: str, seed: object) -> float:
+    """A number in [0, 1) that depends on nothing but the text and the seed."""
+    return int.from_bytes(hashlib.sha256(f"{seed}:{text}".encode()).digest()[:6]) / 2**48
+
+
+def may_learn_from(part: "pd.Series") -> "pd.Series":
+    return part.str.startswith("fold")
+
+
+def fold_of(number: int) -> str:
+    return f"fold{number}"
+
+
+def fingerprint(patient: str) -> str:
+    return hashlib.sha256(f"embryoflow patient:{identity(patient)}".encode()).hexdigest()[:20]
+
+
+def seen_file(patients: Iterable[str], inherited: Iterable[str] = ()) -> str:
+    """What weights carry to say whom they were trained on, their starting weights' patients included."""
+    return json.dumps(sorted({*map(fingerprint, patients), *inherited}))

@@ -1,0 +1,89 @@
+"""The step contract: what a component declares, and what it is handed when it runs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from embryoflow.shared.artifact import Artifact, File, Manifest, checksum
+from embryoflow.shared.settings import Resources, Settings
+from embryoflow.shared.store import Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Component(Generic[S]):
+    """A stage. Raise `revision` whenever the same settings and inputs would give other outputs."""
+
+    settings: type[S]
+    revision: int = 1
+    # A digest of what the step reads from outside the store.
+    outside: Callable[[S, Store], str] | None = None
+    # Whether it runs on every rank of a torchrun job.
+    distributed: bool = False
+
+
+@dataclass
+class Step(Generic[S]):
+    """One attempt at a step. What it writes stays invisible until the manifest is published."""
+
+    name: str
+    settings: S
+    inputs: dict[str, Artifact]
+    store: Store
+    folder: str
+    checkpoints: str  # shared by every attempt with the same key, and removed when one finishes
+    scratch: Path
+    resources: Resources = field(default_factory=Resources)
+    earlier: Callable[[], dict[str, Manifest]] = dict  # the run's finished steps, for provenance alone
+    counts: Counter[str] = field(default_factory=Counter)
+    files: dict[str, File] = field(default_factory=dict)
+
+    @contextmanager
+    def output(self, name: str) -> Iterator[Path]:
+        """A local path to write to; the file then moves into the store."""
+        path = self.scratch / "outputs" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield path
+        self.files[name] = File(size=path.stat().st_size, sha256=checksum(path))
+        self.store.move_in(path, f"{self.folder}/{name}")
+
+    def write(self, name: str, data: bytes | str) -> None:
+        with self.output(name) as path:
+            path.write_bytes(data.encode() if isinstance(data, str) else data)
+
+    def write_table(self, name: str, table: "pd.DataFrame", schema: "pa.Schema", group: int | None = None) -> None:
+        from embryoflow.shared.tables import write_parquet
+
+        with self.output(f"{name}.parquet") as path:
+            write_parquet(table, schema, path, group)
+
+    def write_folder(self, name: str, folder: Path) -> None:
+        for path in sorted(folder.iterdir()):
+            with self.output(f"{name}/{path.name}") as target:
+                path.rename(target)
+
+    def named(self, prefix: str) -> dict[str, Artifact]:
+        """The inputs called `prefix/NAME`, by NAME."""
+        return {
+            alias.removeprefix(f"{prefix}/"): artifact
+            for alias, artifact in self.inputs.items()
+            if alias.startswith(f"{prefix}/")
+        }
+
+
+class Sharded(Settings):
+    """A step that takes every `shards`-th part of a table."""
+
+    shard: int = 0
+    shards: int = 1
+
+    def share(self, table: Artifact) -> list[str]:
+        return table.names[self.shard :: self.shards]

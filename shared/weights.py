@@ -1,0 +1,59 @@
+"""Finding starting weights, without importing torch."""
+
+import json
+from pathlib import Path
+
+from pydantic import PositiveInt
+
+from embryoflow.shared.artifact import checksum, digest
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.patients import SEEN_FILE
+from embryoflow.shared.settings import Settings
+
+CONFIG, TENSORS = "config.json", "model.safetensors"
+
+
+class Weights(Settings):
+    """A network and where it starts from: a timm name, a Hugging Face repository, or a folder of either kind."""
+
+    backbone: str
+    pretrained: bool = True
+    size: PositiveInt | None = None
+    args: dict[str, int | float | tuple[int, ...]] = {}
+
+    def folder(self) -> Path | None:
+        return find(self.backbone) if self.pretrained and self.backbone not in BUILT_IN else None
+
+
+BUILT_IN = ("age", "s3d")  # networks that no hub holds
+
+
+def find(name: str) -> Path:
+    """The folder that holds the weights, downloaded once if `name` is not a folder."""
+    if Path(name).is_absolute():
+        if not (Path(name) / TENSORS).is_file():
+            raise EmbryoflowError(f"{name} has no {TENSORS}. Weights are read from safetensors files only.")
+        return Path(name)
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    repository = name if "/" in name else f"timm/{name}"
+    try:
+        for file in (CONFIG, TENSORS):
+            cached = try_to_load_from_cache(repository, file)
+            path = cached if isinstance(cached, str) else hf_hub_download(repository, file)
+    except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
+        raise EmbryoflowError(
+            f'The weights "{name}" could not be had from huggingface.co/{repository} ({type(error).__name__}). '
+            f'Give a timm name with its tag, such as "resnet18.a1_in1k", or a folder with {CONFIG} and {TENSORS}.'
+        ) from error
+    return Path(path).parent
+
+
+def folder_digest(folder: Path | None) -> str:
+    files = [folder / name for name in (CONFIG, TENSORS, SEEN_FILE)] if folder else []
+    return digest([checksum(path) for path in files if path.exists()])
+
+
+def patients_seen(folder: Path | None) -> list[str]:
+    """Fingerprints of the patients that the weights were trained on, if embryoflow trained them."""
+    return json.loads((folder / SEEN_FILE).read_text()) if folder and (folder / SEEN_FILE).exists() else []
