@@ -82,6 +82,12 @@ class Artifact:
     def names(self) -> list[str]:
         return list(self.files)
 
+    @property
+    def location(self) -> str:
+        """Of an output that is one step's folder."""
+        name = self.names[0]
+        return self.files[name][0].removesuffix(name) + name.partition("/")[0]
+
     def _entry(self, name: str | None) -> tuple[str, File]:
         return self.files[name or self.names[0]]
 

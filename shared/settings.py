@@ -71,3 +71,10 @@ class Resources(Settings):
     device_batch: PositiveInt = 256
     checkpoint_minutes: PositiveFloat = 15
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
+class Cropping(Settings):
+    size: Annotated[int, Field(ge=16, le=1024)] = 224
+    margin: Share = 0.05  # of the box's longer side, at each edge
+    stretch: bool = False
+    quality: Annotated[int, Field(ge=50, le=100)] = 95

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
@@ -23,7 +24,8 @@ class MaskedAutoencoder(Objective):
                 f'"{settings.backbone}" has no MAE decoder. Start from a ViTMAE checkpoint, such as '
                 '"facebook/vit-mae-base", or set pretrained = false.'
             )
-        super().__init__(encoders.describe(settings, start))
+        statistics = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}  # the ViTMAE format assumes them
+        super().__init__(encoders.describe(settings, start).model_copy(update=statistics))
         self.encoder = self.architecture.build()
         transformer.require_plain_vit(self.encoder, settings.backbone)
         self.encoder.pos_embed.requires_grad_(False)

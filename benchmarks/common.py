@@ -1,0 +1,64 @@
+"""Made-up inputs and timing for the benchmarks."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from embryoflow.components.segment.drawn import any_anatomy
+from embryoflow.shared import imaging, tables
+from embryoflow.shared.artifact import Artifact
+from embryoflow.shared.drawing.embryo import Specimen
+from embryoflow.shared.drawing.microscope import Scene, photograph
+from embryoflow.shared.progress import in_threads
+from embryoflow.shared.settings import Settings
+from embryoflow.shared.step import Step
+from embryoflow.shared.store import Store
+
+S = TypeVar("S", bound=Settings)
+
+
+@contextmanager
+def workspace() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="embryoflow-bench-") as folder:
+        yield Path(folder)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def step_in(folder: Path, name: str, settings: S, inputs: dict[str, Artifact] | None = None) -> Step[S]:
+    """A step to call a component's `run` with, as the pipeline would."""
+    (folder / "scratch" / name).mkdir(parents=True, exist_ok=True)
+    return Step(name, settings, inputs or {}, Store(str(folder)), name, f"{name}-checkpoints", folder / "scratch" / name)
+
+
+def output(step: Step, name: str) -> Artifact:
+    files = {path: (f"{step.folder}/{path}", file) for path, file in sorted(step.files.items())}
+    return Artifact(step.store, {path: entry for path, entry in files.items() if path.startswith(name)})
+
+
+def drawn(seed: int, side: int, radius: float, well: float | None) -> np.ndarray:
+    random = np.random.default_rng(seed)
+    scene = Scene(place=complex(*random.normal(0, 0.02, 2)), well=well, turn=random.uniform(0, 7), defocus=0.002)
+    return photograph(Specimen(any_anatomy(random), radius * side, random), scene, side, random)[0]
+
+
+def drawn_crops(count: int, side: int) -> list[bytes]:
+    return list(in_threads(lambda seed: imaging.jpeg(drawn(seed, side, 0.45, None)), range(count)))
+
+
+def stored_crops(folder: Path, parts: list[list[bytes]]) -> Artifact:
+    step = step_in(folder, "crop", Settings())
+    for number, jpegs in enumerate(parts):
+        table = pd.DataFrame({"jpeg": jpegs})
+        step.write_table(tables.part_name("crops", number), table, tables.CROPS, tables.CROPS_PER_GROUP)
+    return output(step, "crops")

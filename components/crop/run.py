@@ -1,0 +1,36 @@
+"""Reads `frames`, `brightness` and `segmenter`. Writes `crops` and `boxes`, row for row, and contact `sheets`."""
+
+import pandas as pd
+
+from embryoflow.components.crop.cropper import Crop, Cropper
+from embryoflow.components.crop.review import Review
+from embryoflow.components.crop.spec import CropSettings
+from embryoflow.shared import tables
+from embryoflow.shared.progress import progress
+from embryoflow.shared.segmenter import Segmenter
+from embryoflow.shared.step import Step
+from embryoflow.shared.weights import TENSORS
+
+
+def run(step: Step[CropSettings]) -> None:
+    segmenter = Segmenter.load(step.inputs["segmenter"].folder(step.scratch) / TENSORS)
+    cropper, review = Cropper(segmenter, step.settings, step.store), Review()
+    names = step.settings.share(step.inputs["frames"])
+    total = sum(len(step.inputs["frames"].part(name, ["frame"])) for name in names)
+    with progress(step.name, total, "frames") as bar:
+        for name in names:
+            part = tables.part_number(name)
+            brightness = step.inputs["brightness"].part(f"{tables.part_name('brightness', part)}.parquet")
+            frames = step.inputs["frames"].part(name).join(brightness[["status", "gain", "offset"]])
+            done: list[Crop] = []
+            for batch in cropper.crop(frames):
+                done += batch
+                bar.update(len(batch))
+            crops = pd.DataFrame(done).set_index("row").sort_index()
+            step.write_table(tables.part_name("crops", part), crops, tables.CROPS, tables.CROPS_PER_GROUP)
+            step.write_table(tables.part_name("boxes", part), frames[tables.POSITION.names].join(crops), tables.BOXES)
+            review.add(frames, crops)
+    review.require_mostly_usable()
+    for name, sheet in review.sheets(cropper).items():
+        step.write(f"sheets/{name}-{step.settings.shard}.jpg", sheet)
+    step.counts.update(review.statuses)

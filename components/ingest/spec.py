@@ -1,0 +1,92 @@
+"""ingest: a clinic's folders and sheets, as tables."""
+
+import hashlib
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from embryoflow.shared.artifact import digest
+from embryoflow.shared.settings import Name, Settings
+from embryoflow.shared.step import Component
+from embryoflow.shared.store import Store
+
+TOY = "toy:"  # a path that starts so is inside the toy's export
+Layout = Literal["stills", "nantes", "cornell_timelapse", "cornell_stills", "embryoscope"]
+
+
+class Columns(Settings):
+    """The sheet's names for what embryoflow itself reads."""
+
+    embryo: str = "embryo"
+    patient: str | None = None
+    cycle: str | None = None
+    age: str | None = None
+    cohort: str | None = None
+    start_hours: str | None = None
+
+
+class Masks(Settings):
+    """Mask files, by a pattern with {embryo} and, for a time-lapse, {frame}."""
+
+    path: str
+    value: int | None = None  # in a label image; by default every pixel above 0
+    label: str = "*"  # in LabelMe polygons
+
+    @property
+    def folder(self) -> str:
+        return re.split(r"[{*]", self.path)[0].rpartition("/")[0]
+
+
+class Source(Settings):
+    name: Name
+    images: str
+    layout: Layout = "stills"
+    pattern: str | None = None
+    sheet: str | None = None
+    worksheet: str | None = None
+    encoding: str = "utf-8-sig"
+    columns: Columns = Columns()
+    patient_pattern: re.Pattern[str] | None = None
+    hours_table: str | None = None
+    start_hours: float | None = None
+    interval_minutes: PositiveFloat | None = None
+    external: bool = False
+    leave_out: tuple[str, ...] = ()
+    masks: dict[Name, Annotated[Masks, BeforeValidator(lambda it: {"path": it} if isinstance(it, str) else it)]] = {}
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.interval_minutes is None) != (self.start_hours is None and self.columns.start_hours is None):
+            raise ValueError("`interval_minutes` and `start_hours` (a number, or a column) go together.")
+        if self.patient_pattern and self.patient_pattern.groups != 1:
+            raise ValueError("`patient_pattern` needs exactly one group in parentheses: the patient.")
+        if self.sheet is None and self.columns != Columns():
+            raise ValueError("`columns` needs a `sheet`.")
+        return self
+
+
+class IngestSettings(Settings):
+    sources: Annotated[tuple[Source, ...], Field(min_length=1)]
+    columns: tuple[str, ...] = ()  # those that tasks use; no other is stored
+    frames_per_part: Annotated[PositiveInt, Field(le=100_000)] = 8192
+
+
+def _folder_digest(store: Store, folder: str) -> str:
+    """Of names, sizes and stamps, in any order and in constant memory."""
+    entries = (f"{name}\0{size}\0{stamp}".encode(errors="replace") for name, size, stamp in store.list(folder))
+    return hex(sum(int.from_bytes(hashlib.blake2s(entry).digest()) for entry in entries))
+
+
+def _outside(settings: IngestSettings, store: Store) -> str:
+    from embryoflow.shared.sheets import read_file
+
+    folders = [path for source in settings.sources for path in (source.images, *(m.folder for m in source.masks.values()))]
+    sheets = [path for source in settings.sources for path in (source.sheet, source.hours_table) if path]
+    return digest(
+        [_folder_digest(store, folder) for folder in dict.fromkeys(folders) if not folder.startswith(TOY)]
+        + [hashlib.sha256(read_file(store, sheet)).hexdigest() for sheet in sheets if not sheet.startswith(TOY)]
+    )
+
+
+COMPONENT = Component(IngestSettings, outside=_outside)

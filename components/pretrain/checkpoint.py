@@ -1,0 +1,59 @@
+"""One file, replaced atomically, from which any number of ranks can go on."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from embryoflow.components.pretrain.spec import PretrainSettings
+from embryoflow.shared.encoders import below
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.step import Step
+from embryoflow.shared.training import Epoch
+
+FILE = "checkpoint.safetensors"
+GROUPS = ("weights", "moments", "best")
+
+
+class Position(BaseModel):
+    """The number of steps taken fixes the rate, the next frames and every random draw."""
+
+    steps: int = 0
+    loss_this_epoch: float = 0.0
+    history: list[Epoch] = []
+
+
+@dataclass
+class Checkpoint:
+    position: Position = field(default_factory=Position)
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    moments: dict[str, Tensor] = field(default_factory=dict)
+    best: dict[str, Tensor] = field(default_factory=dict)
+
+    def save(self, step: Step[PretrainSettings]) -> None:
+        if not all(value.isfinite().all() for value in self.weights.values()):
+            raise not_finite(self.position.steps)
+        tensors = {f"{group}:{name}": value for group in GROUPS for name, value in getattr(self, group).items()}
+        save_file(tensors, step.scratch / FILE, {"position": self.position.model_dump_json()})
+        step.store.move_in(step.scratch / FILE, f"{step.checkpoints}/{FILE}")
+
+    @classmethod
+    def load(cls, step: Step[PretrainSettings]) -> "Checkpoint":
+        """An empty one if none has been saved."""
+        with suppress(FileNotFoundError):
+            path = step.store.fetch(f"{step.checkpoints}/{FILE}", step.scratch / f"resumed-{FILE}")
+            with safe_open(path, "pt") as file:
+                position = Position.model_validate_json(file.metadata()["position"])
+            tensors = load_file(path)
+            return cls(position, *(below(f"{group}:", tensors) for group in GROUPS))
+        return cls()
+
+
+def not_finite(steps: int) -> EmbryoflowError:
+    return EmbryoflowError(
+        f"The loss or the weights were no longer finite by step {steps:,}. The last good checkpoint is kept. "
+        "Lower `rate` or lengthen `warmup`."
+    )

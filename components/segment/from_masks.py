@@ -1,0 +1,67 @@
+"""Either paper's segmenter, trained on the masks of training patients."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import torch
+
+from embryoflow.components.segment.learn import example, learn
+from embryoflow.components.segment.measures import measures
+from embryoflow.components.segment.spec import MASK, SegmentSettings
+from embryoflow.shared import imaging
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.patients import SEEN_FILE, may_learn_from, seeded_share, seen_file
+from embryoflow.shared.pictures import read_picture
+from embryoflow.shared.progress import in_threads
+from embryoflow.shared.segmenter import Design, Segmenter
+from embryoflow.shared.step import Step
+from embryoflow.shared.training import in_batches
+from embryoflow.shared.weights import TENSORS
+
+SIZES = {"femi": 224, "erlich": 500}
+HELD_OUT = 0.2
+
+
+def masked_frames(step: Step[SegmentSettings]) -> pd.DataFrame:
+    masks = step.inputs["masks"].table().merge(step.inputs["split"].table())
+    masks = masks[(masks["name"] == MASK) & may_learn_from(masks["part"])]
+    usable = pd.concat(part[part["status"] == imaging.OK].merge(masks) for part in step.inputs["brightness"].parts())
+    frames = pd.concat(part.merge(usable) for part in step.inputs["frames"].parts(["frame", "path", "size"]))
+    if frames["group"].nunique() < 2:
+        raise EmbryoflowError(
+            f'The "{step.settings.method}" segmenter needs masks of two or more training patients, and has '
+            f'{frames["group"].nunique()}. Give a source masks.{MASK} = "masks/{{embryo}}.png", or use the shipped one.'
+        )
+    return frames
+
+
+def train(step: Step[SegmentSettings]) -> None:
+    settings, frames = step.settings, masked_frames(step)
+    assert settings.method != "shipped"
+    design = Design(network=settings.method, size=settings.size or SIZES[settings.method])
+
+    def prepared(row: tuple[str, int, bytes]) -> np.ndarray:
+        grey, mask = read_picture(step.store, row[0], row[1]).grey, imaging.unpack(row[2])
+        if grey is None or grey.shape != mask.shape:
+            raise EmbryoflowError(f"The mask of {row[0]} is {mask.shape[1]} x {mask.shape[0]}: not the image's size.")
+        return example(design, grey, mask)
+
+    examples = np.stack(list(in_threads(prepared, frames[["path", "size", "png"]].itertuples(index=False))))
+    groups = sorted(set(frames["group"]), key=lambda group: seeded_share(group, f"masks {settings.seed}"))
+    held_out = frames["group"].isin(groups[: max(1, round(HELD_OUT * len(groups)))]).to_numpy()
+    losses = ["bce"] if settings.method == "femi" else ["weighted_hinge", "hinge"][: 1 + settings.ablation]
+    measured = {}
+    for loss in losses:
+        torch.manual_seed(settings.seed)
+        segmenter = Segmenter(design, settings.start())
+        learn(segmenter, torch.from_numpy(examples), held_out, loss, settings, f"{step.name} ({loss})")
+        batches = in_batches(examples[held_out, 0].astype(np.float32), settings.batch)
+        probabilities = np.concatenate([segmenter.probabilities(list(batch)) for batch in batches])
+        measured[loss] = measures(probabilities, examples[held_out, 1] > 0.5)
+        if loss == losses[0]:
+            with step.output(f"segmenter/{TENSORS}") as path:
+                segmenter.save(path)
+    step.write(f"segmenter/{SEEN_FILE}", seen_file(frames["patient"]))
+    step.write("measures.json", json.dumps(measured))
+    step.counts.update({"masks": len(frames), "held out": int(held_out.sum())})

@@ -1,0 +1,19 @@
+"""Writes `segmenter`. To train one, it reads `frames`, `brightness`, `masks` and `split`, and writes `measures`."""
+
+import json
+
+from embryoflow.components.segment.spec import SHIPPED, SegmentSettings
+from embryoflow.shared.patients import SEEN_FILE
+from embryoflow.shared.step import Step
+from embryoflow.shared.weights import TENSORS, patients_seen
+
+
+def run(step: Step[SegmentSettings]) -> None:
+    if step.settings.method == "shipped":
+        finished = step.settings.start()
+        step.write(f"segmenter/{TENSORS}", (finished / TENSORS if finished else SHIPPED).read_bytes())
+        step.write(f"segmenter/{SEEN_FILE}", json.dumps(patients_seen(finished)))
+    else:
+        from embryoflow.components.segment.from_masks import train
+
+        train(step)

@@ -1,0 +1,28 @@
+"""split: each patient's one part, which every step that learns honours."""
+
+import hashlib
+from typing import Annotated
+
+from pydantic import Field
+
+from embryoflow.shared.settings import Settings
+from embryoflow.shared.step import Component
+from embryoflow.shared.store import Store
+
+
+class SplitSettings(Settings):
+    test: Annotated[float, Field(ge=0, lt=1)] = 0.25
+    folds: Annotated[int, Field(ge=2, le=20)] = 4
+    seed: int = 0
+    file: str | None = None  # columns `embryo` and `part`, in place of the hash
+
+
+def _outside(settings: SplitSettings, store: Store) -> str:
+    if settings.file is None:
+        return ""
+    from embryoflow.shared.sheets import read_file
+
+    return hashlib.sha256(read_file(store, settings.file)).hexdigest()
+
+
+COMPONENT = Component(SplitSettings, outside=_outside)

@@ -1,0 +1,165 @@
+"""Spreadsheets as people save them: CSV or Excel, with the header found by a column that it must have."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook
+
+from embryoflow.shared.errors import EmbryoflowError, some, suggest
+from embryoflow.shared.store import Store
+
+MAX_BYTES = 200_000_000
+HEADER_WITHIN = 30  # rows
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nd", "n.d.", "nan", "null", "none"})
+
+Rows = list[Sequence[object]]
+
+
+def plain(text: str) -> str:
+    """Text as it is compared: whatever its case and spacing."""
+    return " ".join(text.split()).casefold()
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    header: list[str]
+    cells: pd.DataFrame  # text, indexed by the row numbers that the user sees
+
+    def has(self, column: str) -> bool:
+        return plain(column) in map(plain, self.header)
+
+    def column(self, column: str) -> pd.Series:
+        places = [place for place, title in enumerate(self.header) if plain(title) == plain(column)]
+        if not places:
+            raise EmbryoflowError(f'{self.name} has no column "{column}". {suggest(column, filter(None, self.header))}')
+        if len(places) > 1:
+            raise EmbryoflowError(f'{self.name} has {len(places)} columns called "{column}". Rename all but one.')
+        return self.cells[places[0]]
+
+    def origins(self) -> pd.Series:
+        return f"{self.name}, row " + self.cells.index.to_series().astype("str")
+
+
+def read_sheet(
+    store: Store, location: str, key: str, encoding: str = "utf-8-sig", worksheet: str | None = None
+) -> Sheet:
+    """The rows below the first one that names the column `key`."""
+    name, data = PurePath(location).name, read_file(store, location)
+    is_workbook = PurePath(location).suffix.lower() in WORKBOOKS
+    readings = dict(_worksheets(name, data, worksheet) if is_workbook else _separations(name, data, encoding))
+    headers = {label: row for label, rows in readings.items() if (row := _header_row(rows, key)) is not None}
+    if not headers:
+        tops = [row for rows in readings.values() for row in rows[:HEADER_WITHIN]]
+        widest = max(tops, key=lambda row: sum(cell != "" for cell in row), default=[])
+        raise EmbryoflowError(f'{name} has no column "{key}". {suggest(key, filter(None, map(_text, widest)))}')
+    if is_workbook and len(headers) > 1:
+        raise EmbryoflowError(f'{name} has a column "{key}" on {some(headers)}. Name one with `worksheet`.')
+    label = max(headers, key=lambda label: len(readings[label][headers[label]]))
+    return _sheet(name, readings[label], headers[label])
+
+
+def read_file(store: Store, location: str) -> bytes:
+    folder, _, name = location.rpartition("/")
+    try:
+        with store.open(location, MAX_BYTES + 1) as file:
+            data = file.read(MAX_BYTES + 1)
+    except (FileNotFoundError, IsADirectoryError) as error:
+        raise EmbryoflowError(f"There is no file {name} in {folder}.") from error
+    if len(data) > MAX_BYTES:
+        raise EmbryoflowError(f"{name} is larger than the limit for a sheet, {MAX_BYTES // 10**6} MB.")
+    return data
+
+
+def _worksheets(name: str, data: bytes, wanted: str | None) -> Iterator[tuple[str, Rows]]:
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data), load_merged_cells=False)
+        titles = [title for title in workbook.sheet_names if wanted is None or plain(title) == plain(wanted)]
+        if not titles:
+            raise EmbryoflowError(f'{name} has no worksheet "{wanted}". {suggest(str(wanted), workbook.sheet_names)}')
+        for title in titles:
+            yield title, list(workbook.get_sheet_by_name(title).to_python(skip_empty_area=False))
+    except CalamineError as error:
+        raise EmbryoflowError(f"{name} cannot be read as a workbook: {error}.") from error
+
+
+def _separations(name: str, data: bytes, encoding: str) -> Iterator[tuple[str, Rows]]:
+    try:
+        text = data.decode(encoding)
+        for separator in ",;\t|":
+            if separator == "," or separator in text[:10_000]:
+                yield separator, list(csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True))
+    except (UnicodeError, LookupError, csv.Error) as error:
+        raise EmbryoflowError(
+            f'{name} cannot be read as {encoding} text ({error}). Save it as "CSV UTF-8", or name its encoding, '
+            'such as encoding = "cp1252" or "utf-16".'
+        ) from error
+
+
+def _header_row(rows: Rows, key: str) -> int | None:
+    found = (place for place, row in enumerate(rows[:HEADER_WITHIN]) if plain(key) in map(plain, map(_text, row)))
+    return next(found, None)
+
+
+def _text(cell: object) -> str:
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
+
+
+def _sheet(name: str, rows: Rows, header_row: int) -> Sheet:
+    header = [_text(cell) for cell in rows[header_row]]
+    body = {}
+    for number, row in enumerate(rows[header_row + 1 :], header_row + 2):
+        cells = [_text(cell) for cell in row]
+        if any(cells[len(header) :]):
+            raise EmbryoflowError(
+                f"{name}, row {number} has more cells than its header. A value may hold the separator: quote it."
+            )
+        if any(cells) and cells != header:
+            body[number] = (cells + [""] * len(header))[: len(header)]
+    return Sheet(name, header, pd.DataFrame(body.values(), list(body), range(len(header)), dtype="str"))
+
+
+def number(text: str) -> float:
+    """Reads `3.5` or `3,5`; a missing value is NaN. A ValueError says what else the text is."""
+    if plain(text) in MISSING:
+        return float("nan")
+    spelled = text.replace("\N{MINUS SIGN}", "-")
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", spelled):
+        raise ValueError("could have a decimal comma or a thousands separator")
+    if re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?", spelled):
+        return float(spelled.replace(",", "."))
+    if re.fullmatch(r"\d{1,2}[-./ ]+[^\W\d]{3,4}|[^\W\d]{3,4}[-./ ]+\d{2,4}|\d{4}-\d\d-\d\d.*", text):
+        raise ValueError("looks like a number that Excel turned into a date")
+    raise ValueError("is not a number")
+
+
+def numbers(values: pd.Series, origins: pd.Series, column: str) -> pd.Series:
+    """A column of text as numbers, or an error that names the rows that are not."""
+    read, faults = {}, {}
+    for text in values.unique():
+        try:
+            read[text] = number(text)
+        except ValueError as error:
+            faults[text] = str(error)
+    if faults:
+        raise EmbryoflowError(*name_faults(values, origins, column, faults, "Correct the sheet."))
+    return values.map(read).astype(float)
+
+
+def name_faults(
+    values: pd.Series, origins: pd.Series, column: str, faults: dict[str, str], remedy: str
+) -> Iterable[str]:
+    """One message for each kind of fault, at the first row that has it."""
+    counts = values.value_counts()
+    for fault in dict.fromkeys(faults.values()):
+        affected = values.isin([text for text in faults if faults[text] == fault])
+        text, origin = values[affected].iloc[0], origins[affected].iloc[0]
+        more = f" ({affected.sum() - 1:,} more rows are like it)" if affected.sum() > 1 else ""
+        found = some((f"{value} ({count})" for value, count in counts.items() if value), 12)
+        yield f'{origin}, column "{column}": "{text}" {fault}{more}.\nFound: {found}. {remedy}'
