@@ -10,13 +10,30 @@ from safetensors.torch import load_file, save_file
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
+from torchvision.models.video import S3D_Weights, s3d
 
 from embryoflow.shared import huggingface
 from embryoflow.shared.artifact import Record
 from embryoflow.shared.errors import EmbryoflowError, some, suggest
-from embryoflow.shared.weights import CONFIG, TENSORS, Weights
+from embryoflow.shared.weights import AGE, CONFIG, S3D, TENSORS, Weights
 
 PLAIN_VIT = "vit_base_patch16_224"
+
+
+class S3d(nn.Module):
+    """torchvision's video network, in the shape of a timm one."""
+
+    num_features = 1024
+
+    def __init__(self, kinetics: bool = False) -> None:
+        super().__init__()
+        try:
+            self.features = s3d(weights=S3D_Weights.KINETICS400_V1 if kinetics else None).features
+        except OSError as error:
+            raise EmbryoflowError(f"S3D's Kinetics weights could not be had from torchvision: {error}.") from error
+
+    def forward_features(self, clips: Tensor) -> Tensor:
+        return self.features(clips)
 
 
 class Architecture(Record):
@@ -31,6 +48,8 @@ class Architecture(Record):
 
     def build(self, folder: Path | None = None) -> Any:
         """The network without its classifier; from a timm folder if one is given."""
+        if self.name in (AGE, S3D):
+            return S3d() if self.name == S3D else nn.Identity()
         name = f"local-dir:{folder}" if folder else self.name
         network = timm.create_model(name, pretrained=bool(folder), num_classes=0, **self.args)
         set_layer_norm_eps(network, self.layer_norm_eps)
@@ -94,6 +113,12 @@ def describe(weights: Weights, folder: Path | None) -> Architecture:
 
 
 def load(weights: Weights, folder: Path | None) -> tuple[Architecture, Any]:
+    if weights.backbone == AGE:
+        return Architecture(name=AGE, args={}, size=1), nn.Identity()
+    if weights.backbone == S3D:
+        feeding = S3D_Weights.KINETICS400_V1.transforms()
+        video = Architecture(name=S3D, args={}, size=weights.size or 224, mean=feeding.mean, std=feeding.std)
+        return video, S3d(weights.pretrained)
     architecture = describe(weights, folder)
     if folder is None or "architecture" in read_config(folder):
         try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-TEST, EXTERNAL = "test", "external"
+TEST, EXTERNAL, VALIDATION = "test", "external", "validation"
 SEEN_FILE = "patients.json"
 
 
@@ -29,6 +29,16 @@ def may_learn_from(part: "pd.Series") -> "pd.Series":
 
 def fold_of(number: int) -> str:
     return f"fold{number}"
+
+
+def trains(fold: int, part: "pd.Series") -> "pd.Series":
+    return may_learn_from(part) & (part != fold_of(fold))
+
+
+def scored_by(fold: int, table: "pd.DataFrame") -> "pd.DataFrame":
+    """The rows that a fold's model did not train on. Its own fold becomes the part `validation`."""
+    unseen = table[~trains(fold, table["part"])]
+    return unseen.assign(part=unseen["part"].replace(fold_of(fold), VALIDATION), fold=fold)
 
 
 def fingerprint(patient: str) -> str:

@@ -1,7 +1,7 @@
 """The step contract: what a component declares, and what it is handed when it runs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,7 @@ from embryoflow.shared.store import Store
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
+    from torch import Tensor
 
 S = TypeVar("S", bound=Settings)
 
@@ -64,6 +65,12 @@ class Step(Generic[S]):
 
         with self.output(f"{name}.parquet") as path:
             write_parquet(table, schema, path, group)
+
+    def write_weights(self, name: str, state: "Mapping[str, Tensor]") -> None:
+        from safetensors.torch import save_file
+
+        with self.output(name) as path:
+            save_file({key: value.cpu().contiguous().clone() for key, value in state.items()}, path)
 
     def write_folder(self, name: str, folder: Path) -> None:
         for path in sorted(folder.iterdir()):

@@ -39,6 +39,7 @@ BRIGHTNESS = schema(frame=WHOLE, embryo=TEXT, status=TEXT, gain=REAL, offset=REA
 BOXES = extend(POSITION, status=TEXT, certainty=REAL, x0=WHOLE, y0=WHOLE, x1=WHOLE, y1=WHOLE)
 CROPS = schema(jpeg=pa.binary())
 SELECTION = schema(frame=WHOLE)
+UNUSED = schema(task=TEXT, reason=TEXT, embryos=WHOLE)
 
 SUBJECT = schema(patient=TEXT, embryo=TEXT, part=TEXT, cohort=TEXT, cycle=TEXT, age=REAL)
 SAMPLES = extend(

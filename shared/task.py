@@ -11,7 +11,6 @@ Kind = Literal["regression", "binary", "stage", "components", "witnessing"]
 KIDP, KIDN, KIDU = "KIDp", "KIDn", "KIDu"
 ANEUPLOID, DISCARDED, HARD_DISCARDED = "aneuploid", "discarded", "hard-discarded"
 ANY_DISH, SAME_DISH = "any dish", "same dish"
-VALIDATION = "validation"  # the `part` of a prediction on its own model's validation fold
 PLANES = (-15.0, 0.0, 15.0)
 
 
@@ -77,10 +76,10 @@ class Task(Label):
         if self.kind == "stage":
             return "stages"
         if self.kind == "witnessing":
-            return "{:g}and{:g}h".format(*self.pair)
+            return "{:.0f}and{:.0f}h".format(*self.pair)
         if self.video:
-            return "{:g}to{:g}h".format(*self.video)
-        return "stills" if self.hours is None else f"{self.hours:g}h"
+            return "{:.0f}to{:.0f}h".format(*self.video)
+        return "stills" if self.hours is None else f"{self.hours:.0f}h"
 
 
 class Outcomes(Settings):

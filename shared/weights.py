@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Literal
 
 from pydantic import PositiveInt
 
@@ -11,6 +12,10 @@ from embryoflow.shared.patients import SEEN_FILE
 from embryoflow.shared.settings import Settings
 
 CONFIG, TENSORS = "config.json", "model.safetensors"
+AGE, S3D = "age", "s3d"  # networks that no hub holds
+PRETRAINED_HERE = "pretrain."  # followed by the name of one of the recipe's pretrainings
+
+View = Literal["frames", "planes", "clip"]  # frames one by one, three planes as colours, or a video at once
 
 
 class Weights(Settings):
@@ -22,10 +27,22 @@ class Weights(Settings):
     args: dict[str, int | float | tuple[int, ...]] = {}
 
     def folder(self) -> Path | None:
-        return find(self.backbone) if self.pretrained and self.backbone not in BUILT_IN else None
+        return find(self.backbone) if self.from_outside else None
+
+    @property
+    def from_outside(self) -> bool:
+        return self.pretrained and self.backbone not in (AGE, S3D) and not self.backbone.startswith(PRETRAINED_HERE)
 
 
-BUILT_IN = ("age", "s3d")  # networks that no hub holds
+class Model(Weights):
+    """A network as a task uses it. Inside a run, a pretrained encoder arrives as the step's input `encoder`."""
+
+    view: View = "frames"
+    head: Literal["linear", "softmax", "medsam"] = "linear"
+
+
+def start_digest(model: Weights) -> str:
+    return folder_digest(model.folder())
 
 
 def find(name: str) -> Path:

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from embryoflow.shared.settings import Share
 from embryoflow.shared.step import Component
-from embryoflow.shared.weights import Weights, folder_digest
+from embryoflow.shared.weights import Weights, start_digest
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 
@@ -37,5 +37,5 @@ class PretrainSettings(Weights):
 
 
 COMPONENT = Component(
-    PretrainSettings, outside=lambda settings, store: folder_digest(settings.folder()), distributed=True
+    PretrainSettings, outside=lambda settings, store: start_digest(settings), distributed=True
 )

@@ -1,0 +1,16 @@
+"""embed: a frozen trunk's output, once for each encoder, cut point and selection of frames."""
+
+from pydantic import NonNegativeInt
+
+from embryoflow.shared.settings import Settings
+from embryoflow.shared.step import Component
+from embryoflow.shared.weights import Model, start_digest
+
+
+class EmbedSettings(Settings):
+    model: Model
+    blocks: NonNegativeInt
+    hours: tuple[float, float] | None = None  # every usable frame in these hours, in place of a selection
+
+
+COMPONENT = Component(EmbedSettings, outside=lambda settings, store: start_digest(settings.model))

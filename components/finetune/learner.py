@@ -1,0 +1,105 @@
+"""A task and a network together: how to build a fold's model, its loss, and its answers in the clinic's units."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from embryoflow.components.finetune import components, heads, losses
+from embryoflow.components.finetune.spec import Search
+from embryoflow.shared.artifact import FORMAT, Record
+from embryoflow.shared.backbone import Backbone
+from embryoflow.shared.devices import device
+from embryoflow.shared.encoders import Architecture
+from embryoflow.shared.settings import Blocks
+from embryoflow.shared.task import Task
+from embryoflow.shared.weights import AGE, Model
+
+DESCRIPTION, TRUNK = "model.json", "trunk.safetensors"
+
+
+class Description(Record):
+    format: int = FORMAT
+    task: Task
+    model: Model
+    architecture: Architecture
+    blocks: Blocks
+    scale: float
+    folds: int
+    chosen: str = ""
+
+
+@dataclass(frozen=True)
+class Learner:
+    description: Description
+    network: Any  # where each fold's model starts from
+    backbone: Backbone | None
+
+    @classmethod
+    def of(cls, description: Description, network: Any) -> "Learner":
+        architecture, model = description.architecture, description.model
+        cut = description.task.kind != "components" and architecture.name != AGE
+        return cls(description, network, Backbone(architecture, network, description.blocks, model.view) if cut else None)
+
+    @classmethod
+    def load(cls, folder: Path) -> tuple["Learner", list[nn.Module]]:
+        """A finished model, and its folds ready for inference."""
+        description = Description.model_validate_json((folder / DESCRIPTION).read_text())
+        learner = cls.of(description, components.blank_encoder(description.architecture))
+        if learner.backbone:
+            learner.backbone.trunk.load_state_dict(load_file(folder / TRUNK))
+        folds = [learner.build().eval() for _ in range(description.folds)]
+        for fold, model in enumerate(folds):
+            model.load_state_dict(load_file(folder / f"fold{fold}.safetensors"))
+        return learner, folds
+
+    @property
+    def classifies(self) -> bool:
+        return self.description.model.head == "softmax"
+
+    def frozen(self, images: Tensor) -> Tensor:
+        return self.backbone.frozen(images) if self.backbone else images
+
+    def build(self, mean_target: float = 0.5) -> nn.Module:
+        """A head starts with zero weights, answering the training mean."""
+        task, architecture = self.description.task, self.description.architecture
+        if task.kind == "components":
+            outliner = components.MedSam if architecture.name == components.MEDSAM else components.Outliner
+            return outliner(architecture, self.network, len(task.masks)).to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        outputs = len(task.stages) if self.classifies else 1
+        model = heads.Tuned(self.backbone, task, outputs) if self.backbone else heads.AgeAlone()
+        if task.kind != "witnessing" and isinstance(model.output, nn.Linear):
+            mean = torch.tensor(mean_target)
+            nn.init.constant_(model.output.bias, float(mean.logit() if task.kind == "binary" else self._scaled(mean)))
+        return model.to(device())
+
+    def _scaled(self, target: Tensor) -> Tensor:
+        return (target - self.description.task.offset) / self.description.scale
+
+    def loss(self, output: Tensor, target: Tensor, search: Search) -> Tensor:
+        kind = self.description.task.kind
+        if kind == "components":
+            return losses.dice_and_bce(output, target)
+        if kind == "witnessing":
+            return losses.semi_hard_triplet(output, search.margin)
+        if kind == "binary":
+            return losses.smoothed_bce(output[:, 0], target, search.smoothing)
+        if self.classifies:
+            return F.cross_entropy(output, target.long())
+        return losses.log_cosh(output[:, 0], self._scaled(target))
+
+    def answer(self, output: Tensor) -> Tensor:
+        """Probabilities, a number in the label's units, or witnessing's vectors."""
+        task = self.description.task
+        if task.kind == "witnessing":
+            return output
+        if task.kind in ("components", "binary"):
+            return output.sigmoid() if task.kind == "components" else output[:, 0].sigmoid()
+        if self.classifies:  # the likeliest stage, nudged towards the likelier of its neighbours
+            probability, likeliest = F.pad(output.softmax(dim=1), (1, 1)), output.argmax(dim=1, keepdim=True)
+            return (likeliest + (probability.gather(1, likeliest + 2) - probability.gather(1, likeliest)) / 2)[:, 0]
+        return output[:, 0] * self.description.scale + task.offset

@@ -1,0 +1,89 @@
+"""Reads `embryos`, `split`, `labels`, `stages`, `masks` and `boxes`. Writes `samples-TASK`, `frames-SELECTION`,
+`outcomes-ROUNDS`, `scores-ROUNDS` and `left_out`."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from embryoflow.components.select.frames import central_frames
+from embryoflow.components.select.outcomes import outcome_table, outside_scores, testable
+from embryoflow.components.select.samples import Funnel, Study, require_learnable, task_samples
+from embryoflow.components.select.spec import SelectSettings
+from embryoflow.shared import tables
+from embryoflow.shared.errors import EmbryoflowError, Problems
+from embryoflow.shared.patients import fingerprint, may_learn_from
+from embryoflow.shared.step import Step
+from embryoflow.shared.weights import find, patients_seen
+
+
+@dataclass
+class Selected:
+    """By task or rounds."""
+
+    samples: dict[str, pd.DataFrame] = field(default_factory=dict)
+    scores: dict[str, pd.DataFrame] = field(default_factory=dict)
+    funnels: dict[str, Funnel] = field(default_factory=dict)
+
+
+def refuse_leaking_weights(name: str, split: pd.DataFrame) -> None:
+    under_test = {fingerprint(patient) for patient in split["patient"][~may_learn_from(split["part"])]}
+    if seen := under_test.intersection(patients_seen(find(name))):
+        raise EmbryoflowError(
+            f"The weights {name} were trained on {len(seen):,} patients who are now under test. "
+            "Use the [split] of the run that made them, or train them again."
+        )
+
+
+def _with_planes(name: str, samples: pd.DataFrame, funnel: Funnel) -> pd.DataFrame:
+    whole = samples.dropna(subset=["below", "above"])
+    funnel.require(whole["embryo"], "no planes at -15 and 15")
+    return whole.assign(planes=whole[["below", "frame", "above"]].astype(int).to_numpy().tolist())
+
+
+def select(settings: SelectSettings, study: Study, split: pd.DataFrame) -> Selected:
+    selected, problems = Selected(), Problems()
+    for weights in settings.reused:
+        with problems.gather():
+            refuse_leaking_weights(weights, split)
+    for name, task in settings.tasks.items():
+        with problems.gather():
+            samples, funnel = task_samples(name, task, study, settings.cropping)
+            if name in settings.with_planes:  # every model of the task then sees the same samples
+                samples = _with_planes(name, samples, funnel)
+            require_learnable(f"tasks.{name}", task.kind, samples, funnel, settings.folds)
+            selected.samples[name], selected.funnels[name] = samples, funnel
+    for name, outcomes in settings.rounds.items():
+        with problems.gather():
+            table, funnel = outcome_table(name, outcomes, study)
+            usable = may_learn_from(table["part"]) | table.index.isin(testable(table, outcomes).index)
+            funnel.require(table["embryo"][usable], f"a test patient's film that ends before {outcomes.test_hours:g} h")
+            table = table[usable]
+            require_learnable(f"rounds.{name}", "binary", table.dropna(subset="target"), funnel, settings.folds)
+            selected.samples[name], selected.funnels[name] = table, funnel
+            selected.scores[name] = outside_scores(name, outcomes, table, study.labels)
+    problems.raise_any()
+    return selected
+
+
+def run(step: Step[SelectSettings]) -> None:
+    settings, split = step.settings, step.inputs["split"].table()
+    columns = [name for name in tables.BOXES.names if name != "certainty"]
+    study = Study(
+        Study.subjects_of(step.inputs["embryos"].table(), split),
+        central_frames(step.inputs["boxes"].parts(columns), bool(settings.with_planes)),
+        *(step.inputs[name].table() for name in ("labels", "stages", "masks")),
+    )
+    selected, selections = select(settings, study, split), defaultdict(list)
+    for name, task in settings.tasks.items():
+        step.write_table(f"samples-{name}", selected.samples[name], tables.SAMPLES)
+        selections[task.selection].append(np.ravel(selected.samples[name]["frames"].tolist()))
+    for selection, frames in selections.items():
+        step.write_table(f"frames-{selection}", pd.DataFrame({"frame": np.unique(np.concatenate(frames))}), tables.SELECTION)
+    for name in settings.rounds:
+        step.write_table(f"outcomes-{name}", selected.samples[name], tables.OUTCOMES)
+        step.write_table(f"scores-{name}", selected.scores[name], tables.PREDICTIONS)
+    lost = [(name, reason, count) for name, funnel in selected.funnels.items() for reason, count in funnel.lost.items()]
+    step.write_table("left_out", pd.DataFrame(lost, columns=tables.UNUSED.names), tables.UNUSED)
+    step.counts.update({name: len(samples) for name, samples in selected.samples.items()})

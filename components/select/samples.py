@@ -1,0 +1,152 @@
+"""Each task's samples, and the reasons why embryos have none."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from embryoflow.components.select.frames import NO_HOURS, STACK, task_frames
+from embryoflow.components.select.labels import read_label
+from embryoflow.shared import imaging, sheets
+from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.patients import EXTERNAL, TEST, fold_of, may_learn_from, trains
+from embryoflow.shared.settings import Cropping
+from embryoflow.shared.task import Label, Task
+
+
+@dataclass(frozen=True)
+class Study:
+    """All that is known before training. `subjects` has a row for each embryo; its `patient` is the split's group."""
+
+    subjects: pd.DataFrame
+    central: pd.DataFrame
+    labels: pd.DataFrame
+    stages: pd.DataFrame
+    masks: pd.DataFrame
+
+    @staticmethod
+    def subjects_of(embryos: pd.DataFrame, split: pd.DataFrame) -> pd.DataFrame:
+        parts = split[["embryo", "group", "part"]].rename(columns={"group": "patient"})
+        return embryos.drop(columns="patient").merge(parts)
+
+
+class Funnel:
+    """Counts the embryos that each requirement leaves out."""
+
+    def __init__(self, subjects: pd.DataFrame) -> None:
+        self.embryos = pd.Index(subjects["embryo"])
+        self.lost: dict[str, int] = {}
+
+    def require(self, having: pd.Index | pd.Series, reason: str) -> None:
+        kept = self.embryos.isin(having)
+        if not kept.all():
+            self.lost[reason] = int((~kept).sum())
+        self.embryos = self.embryos[kept]
+
+    def of(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table[table["embryo"].isin(self.embryos)]
+
+    def __str__(self) -> str:
+        return some(f"{count:,} with {reason}" for reason, count in self.lost.items()) or "none"
+
+
+def _by_label(name: str, task: Task, study: Study, funnel: Funnel) -> pd.DataFrame:
+    targets = pd.Series(np.nan, funnel.embryos)
+    if task.column:
+        targets = read_label(task, study.labels, f"tasks.{name}", binary=task.kind == "binary")
+        funnel.require(targets.index, "no label")
+    if task.age:
+        funnel.require(study.subjects["embryo"][study.subjects["age"].notna()], "no age")
+    funnel.require(study.central["embryo"], "no usable frame")
+    samples = task_frames(task, funnel.of(study.central), name)
+    funnel.require(samples["embryo"], f"no frame within {task.tolerance:g} h of the hours asked")
+    return samples.assign(target=samples["embryo"].map(targets))
+
+
+def _by_stage(name: str, task: Task, study: Study, funnel: Funnel) -> pd.DataFrame:
+    ranks = {stage: rank for rank, names in enumerate(task.stages) for stage in names}
+    if task.stage_times:
+        if study.central["hours"].isna().all():
+            raise EmbryoflowError(f"[tasks.{name}] places frames by their hours, but none has any. {NO_HOURS}")
+        times = {stage: read_label(Label(column=stage), study.labels, f"tasks.{name}") for stage in ranks}
+        onsets = pd.concat(times, names=["stage", "embryo"]).rename("onset").reset_index()
+        timed = study.central.dropna(subset="hours").sort_values("hours")
+        staged = pd.merge_asof(
+            timed, onsets.sort_values("onset", kind="stable"), left_on="hours", right_on="onset", by="embryo"
+        ).dropna(subset="stage")
+    else:
+        staged = study.central.merge(study.stages, on=STACK)
+    known = {sheets.plain(stage): rank for stage, rank in (ranks | dict.fromkeys(task.ignore or (), np.nan)).items()}
+    found = {stage: sheets.plain(stage) for stage in staged["stage"].unique()}
+    if unknown := [stage for stage, key in found.items() if key not in known]:
+        raise EmbryoflowError(f"Frames have the stages {some(unknown, 20)}. List each in `stages` or `ignore` under [tasks.{name}].")
+    staged = staged.assign(target=staged["stage"].map(found).map(known).astype(float)).dropna(subset="target")
+    funnel.require(staged["embryo"], "no frame of a known stage")
+    # Within each part, every stage that occurs gets as many frames as the rarest, or `per_stage`.
+    staged = staged.merge(study.subjects[["embryo", "part"]])
+    staged = staged.iloc[np.argsort(pd.util.hash_pandas_object(staged[STACK], index=False).to_numpy())]
+    stages = staged.groupby(["part", "target"])
+    limit = task.per_stage or stages["frame"].transform("size").groupby(staged["part"]).transform("min")
+    chosen = staged[stages.cumcount() < limit].drop(columns="part")
+    return chosen.assign(frames=chosen["frame"].to_numpy()[:, None].tolist(), sample=chosen["moment"].astype("str"))
+
+
+def _by_masks(task: Task, study: Study, funnel: Funnel, cropping: Cropping) -> pd.DataFrame:
+    masks = study.masks.pivot(index="frame", columns="name", values="png").reindex(columns=list(task.masks)).dropna()
+    samples = study.central[study.central["frame"].isin(masks.index)]
+    funnel.require(samples["embryo"], f"no usable frame with masks of {some(task.masks)}")
+
+    def cropped(png: bytes, box: list[int]) -> bytes:
+        mask = imaging.unpack(png)
+        if box[2] > mask.shape[1] or box[3] > mask.shape[0]:
+            raise EmbryoflowError(f"A mask of {mask.shape[1]} x {mask.shape[0]} pixels is smaller than its image.")
+        return imaging.png(imaging.square_crop(mask, box, cropping.size, cropping.margin, fill=False))
+
+    samples = samples.assign(frames=samples["frame"].to_numpy()[:, None].tolist(), sample=samples["moment"].astype("str"))
+    if "x0" not in samples:  # a check, before there are boxes
+        return samples
+    boxes = samples[["x0", "y0", "x1", "y1"]].astype(int).to_numpy().tolist()
+    pngs = masks.loc[samples["frame"]].to_numpy()
+    return samples.assign(masks=[[cropped(png, box) for png in row] for row, box in zip(pngs, boxes, strict=True)])
+
+
+def task_samples(name: str, task: Task, study: Study, cropping: Cropping) -> tuple[pd.DataFrame, Funnel]:
+    funnel = Funnel(study.subjects)
+    if task.kind == "stage":
+        samples = _by_stage(name, task, study, funnel)
+    elif task.kind == "components":
+        samples = _by_masks(task, study, funnel, cropping)
+    else:
+        samples = _by_label(name, task, study, funnel)
+    samples = samples.merge(study.subjects, on="embryo").sort_values(STACK, ignore_index=True)
+    samples["dish"] = samples["cycle"].fillna(samples["patient"])
+    if task.bands:
+        banded = samples["target"]
+        if task.band_column:
+            banded = samples["embryo"].map(read_label(Label(column=task.band_column), study.labels, f"tasks.{name}"))
+        inside = [banded.between(*limits) for limits in task.bands.values()]
+        samples["band"] = np.select(inside, list(task.bands), default=None)  # type: ignore[call-overload]
+    return samples, funnel
+
+
+def require_learnable(where: str, kind: str, samples: pd.DataFrame, funnel: Funnel, folds: int) -> None:
+    def refusal(cause: str) -> EmbryoflowError:
+        return EmbryoflowError(f"[{where}] {cause} Embryos left out: {funnel}.")
+
+    training = samples[may_learn_from(samples["part"])]
+    labelled = kind not in ("components", "witnessing")
+    if training.empty:
+        raise refusal("has nothing to learn from.")
+    if labelled and training["target"].nunique() < 2:
+        only = {1: "positive", 0: "negative"}[training["target"].iloc[0]] if kind == "binary" else training["target"].iloc[0]
+        raise refusal(f"has one class only: all {len(training):,} training samples are {only}.")
+    for fold in range(folds):
+        alike = labelled and training["target"][trains(fold, training["part"])].nunique() < 2
+        if alike or (training["part"] == fold_of(fold)).sum() < 1 + (kind == "witnessing"):
+            raise refusal(
+                f"has too few patients for the folds: {training['patient'].nunique()} have samples, which leaves "
+                f"{fold_of(fold)} with {'one class to train on' if alike else 'too little to validate on'}. "
+                "Add patients, or lower `folds` under [split]."
+            )
+    if not samples["part"].isin([TEST, EXTERNAL]).any():
+        raise refusal("has no test patient. Add patients, or raise `test` under [split].")
