@@ -12,6 +12,7 @@ from embryoflow.shared.patients import SEEN_FILE
 from embryoflow.shared.settings import Settings
 
 CONFIG, TENSORS = "config.json", "model.safetensors"
+DESCRIPTION, TRUNK = "model.json", "trunk.safetensors"  # of a finished model
 AGE, S3D = "age", "s3d"  # networks that no hub holds
 PRETRAINED_HERE = "pretrain."  # followed by the name of one of the recipe's pretrainings
 

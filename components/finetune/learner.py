@@ -17,9 +17,7 @@ from embryoflow.shared.devices import device
 from embryoflow.shared.encoders import Architecture
 from embryoflow.shared.settings import Blocks
 from embryoflow.shared.task import Task
-from embryoflow.shared.weights import AGE, Model
-
-DESCRIPTION, TRUNK = "model.json", "trunk.safetensors"
+from embryoflow.shared.weights import AGE, DESCRIPTION, TRUNK, Model
 
 
 class Description(Record):

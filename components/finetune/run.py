@@ -12,7 +12,7 @@ from embryoflow.components.finetune import components, pictures
 from embryoflow.components.finetune.batches import Batches, frames_of
 from embryoflow.components.finetune.folds import Trial, trials
 from embryoflow.components.finetune.heads import Tuned
-from embryoflow.components.finetune.learner import DESCRIPTION, TRUNK, Description, Learner
+from embryoflow.components.finetune.learner import Description, Learner
 from embryoflow.components.finetune.predictions import predict
 from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.shared import encoders, tables
@@ -22,7 +22,7 @@ from embryoflow.shared.devices import device
 from embryoflow.shared.features import StoredFeatures, hold_images
 from embryoflow.shared.patients import SEEN_FILE, may_learn_from, seen_file
 from embryoflow.shared.step import Step
-from embryoflow.shared.weights import AGE, patients_seen
+from embryoflow.shared.weights import AGE, DESCRIPTION, TRUNK, patients_seen
 
 
 def all_trials(step: Step[FinetuneSettings], samples: pd.DataFrame) -> Iterator[Trial]:

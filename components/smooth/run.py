@@ -1,0 +1,48 @@
+"""Reads `scores` and `outcomes`. Writes `integrated`, `teacher`, `theta`, and for this round and the one before it
+`predictions` and `curves`."""
+
+import numpy as np
+import pandas as pd
+
+from embryoflow.components.smooth.integrate import at_hour, moving_average, theta
+from embryoflow.components.smooth.spec import SmoothSettings
+from embryoflow.shared import tables
+from embryoflow.shared.patients import VALIDATION, may_learn_from, scored_by, trains
+from embryoflow.shared.step import Step
+from embryoflow.shared.task import KIDN, KIDP
+
+CURVE_EVERY = 6  # hours, so that 72 and 114 are among them
+
+
+def thetas(teacher: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for fold, scores in teacher.groupby("fold"):
+        training = scores[trains(fold, scores["part"])]
+        positive, negative = (training["score"][training["group"] == group].to_numpy() for group in (KIDP, KIDN))
+        rows.append((fold, theta(positive, negative), len(positive), len(negative)))
+    return pd.DataFrame(rows, columns=tables.THETA.names)
+
+
+def run(step: Step[SmoothSettings]) -> None:
+    settings, outcomes = step.settings, step.inputs["outcomes"].table()
+    scores = step.inputs["scores"].table().sort_values("hours", kind="stable")
+    integrated = moving_average(scores, settings.alpha)
+    teacher = at_hour(integrated, np.inf).merge(outcomes[may_learn_from(outcomes["part"])])
+    step.write_table("integrated", integrated, tables.FRAME_SCORES)
+    step.write_table("teacher", teacher, tables.TEACHER)
+    step.write_table("theta", thetas(teacher), tables.THETA)
+
+    compared = outcomes[outcomes["group"].notna() & (outcomes["filmed"] >= settings.test_hours)]
+    compared = pd.concat(scored_by(fold, compared) for fold in sorted(scores["fold"].unique()))
+    grid = np.arange(0, settings.hours[1] + 1, CURVE_EVERY)
+    hours = sorted({*grid[grid >= settings.hours[0]].tolist(), settings.test_hours})
+    curves = pd.concat(
+        at_hour(frames, hour).merge(compared).assign(model=model)
+        for model, table in ((settings.frame_model, scores), (settings.model_name, integrated))
+        for frames in [table[table["embryo"].isin(compared["embryo"])]]
+        for hour in hours
+    )
+    curves = curves.rename(columns={"score": "prediction"}).assign(task=settings.task_name)
+    step.write_table("predictions", curves[curves["hours"] == settings.test_hours], tables.PREDICTIONS)
+    step.write_table("curves", curves[curves["part"] != VALIDATION], tables.PREDICTIONS)
+    step.counts["embryos"] = integrated["embryo"].nunique()

@@ -1,0 +1,3 @@
+from embryoflow.pipelines.cli import main
+
+main()

@@ -1,0 +1,222 @@
+"""The steps that a recipe asks for, and what each of them reads. Building it touches no file."""
+
+from collections.abc import Iterable, Sequence
+from string import ascii_uppercase
+from typing import Any, TypeVar
+
+from embryoflow.components.crop.spec import CropSettings
+from embryoflow.components.embed.spec import EmbedSettings
+from embryoflow.components.evaluate.spec import EvaluateSettings, TaskCard
+from embryoflow.components.finetune.spec import FinetuneSettings, Search
+from embryoflow.components.ingest.spec import IngestSettings
+from embryoflow.components.rank.spec import Ranking, RankSettings
+from embryoflow.components.select.spec import SelectSettings
+from embryoflow.components.smooth.spec import SmoothSettings
+from embryoflow.pipelines.recipe import Recipe, RoundsEntry, TaskEntry, as_data
+from embryoflow.shared.artifact import Record
+from embryoflow.shared.errors import EmbryoflowError, suggest
+from embryoflow.shared.settings import Settings
+from embryoflow.shared.step import Sharded
+from embryoflow.shared.task import Outcomes, Task
+from embryoflow.shared.weights import PRETRAINED_HERE, Model
+
+S = TypeVar("S", bound=Settings)
+
+
+class Link(Record):
+    """An output of one step, or of all the shards of one."""
+
+    steps: tuple[str, ...]
+    output: str
+
+
+class Node(Record):
+    name: str
+    component: str
+    settings: dict[str, Any]
+    inputs: dict[str, Link] = {}
+    after: tuple[str, ...] = ()  # steps that it waits for without reading them
+
+    @property
+    def needs(self) -> list[str]:
+        return list(dict.fromkeys([*(step for link in self.inputs.values() for step in link.steps), *self.after]))
+
+
+def links(steps: str | Sequence[str], *outputs: str) -> dict[str, Link]:
+    return {output: link(steps, output) for output in outputs}
+
+
+def link(steps: str | Sequence[str], output: str) -> Link:
+    return Link(steps=(steps,) if isinstance(steps, str) else tuple(steps), output=output)
+
+
+def part(kind: type[S], entry: Settings) -> S:
+    """The settings of one kind out of a recipe's table, so that a key holds only what its step uses."""
+    return kind.model_validate(entry.model_dump(include=set(kind.model_fields)))
+
+
+def ingest_settings(recipe: Recipe) -> IngestSettings:
+    columns = {name for entries in (recipe.tasks, recipe.rounds) for it in entries.values() for name in it.sheet_columns}
+    return IngestSettings(sources=recipe.sources, columns=tuple(sorted(columns)), **recipe.ingest.model_dump())
+
+
+def select_settings(recipe: Recipe) -> SelectSettings:
+    starts = [it.backbone for it in (*used_models(recipe), *recipe.pretrain.values()) if it.from_outside]
+    planes = [name for name, task in recipe.tasks.items() if any(it.view == "planes" for it in recipe.models_of(task).values())]
+    return SelectSettings(
+        tasks={name: part(Task, task) for name, task in recipe.tasks.items()},
+        rounds={name: part(Outcomes, rounds) for name, rounds in recipe.rounds.items()},
+        with_planes=tuple(planes),
+        folds=recipe.split.folds,
+        cropping=recipe.crop,
+        reused=tuple(sorted({*starts, *filter(None, [recipe.segment.weights])})),
+    )
+
+
+def used_models(recipe: Recipe) -> list[Model]:
+    return [model for entries in (recipe.tasks, recipe.rounds) for it in entries.values() for model in recipe.models_of(it).values()]
+
+
+class _Builder:
+    def __init__(self, recipe: Recipe, shards: int) -> None:
+        self.recipe, self.shards = recipe, shards
+        self.nodes: dict[str, Node] = {}
+        self.reported: dict[str, Link] = {}  # evaluate's inputs
+        self.crop = self._prepare()
+
+    def add(self, name: str, settings: Settings, inputs: dict[str, Link], after: Sequence[str] = ()) -> str:
+        """A step's name begins with its component's."""
+        component, stated = name.partition("-")[0], settings.model_dump(mode="json")
+        self.nodes[name] = Node(name=name, component=component, settings=stated, inputs=inputs, after=tuple(after))
+        return name
+
+    def report(self, step: str, label: str, *outputs: str) -> None:
+        self.reported |= {f"{output}/{label}": link(step, output) for output in outputs}
+
+    def _sharded(self, component: str, settings: Sharded, inputs: dict[str, Link]) -> list[str]:
+        names = [component] if self.shards == 1 else [f"{component}-{shard}" for shard in range(self.shards)]
+        return [
+            self.add(name, settings.model_copy(update={"shard": shard, "shards": self.shards}), inputs)
+            for shard, name in enumerate(names)
+        ]
+
+    def _prepare(self) -> list[str]:
+        recipe = self.recipe
+        drawn = {"toy": link(self.add("toy", recipe.toy, {}), "export")} if recipe.toy else {}
+        frames = links(self.add("ingest", ingest_settings(recipe), drawn), "frames")
+        brightness = links(self._sharded("normalize", Sharded(), frames), "brightness")
+        split = links(self.add("split", recipe.split, links("ingest", "embryos") | brightness), "split")
+        masks = frames | brightness | split | links("ingest", "masks")
+        self.add("segment", recipe.segment, {} if recipe.segment.method == "shipped" else masks, after=["split"])
+        inputs = frames | brightness | links("segment", "segmenter")
+        crop = self._sharded("crop", CropSettings(**recipe.crop.model_dump()), inputs)
+        known = links("ingest", "embryos", "labels", "stages", "masks")
+        self.add("select", select_settings(recipe), known | split | links(crop, "boxes"))
+        self.reported |= split | links("ingest", "embryos", "left_out") | links(crop, "boxes", "sheets")
+        self.reported |= {"unused": link("select", "left_out")} | links("segment", "measures")
+        for name, settings in recipe.pretrain.items():
+            step = self.add(f"pretrain-{name}", settings, links(crop, "crops", "boxes") | split, after=["select"])
+            self.reported |= {f"pretraining/{name}": link(step, "history")}
+            self.report(step, name, "reconstructions")
+        return crop
+
+    def _pixels(self, model: Model) -> dict[str, Link]:
+        made = model.backbone.removeprefix(PRETRAINED_HERE)
+        return links(self.crop, "crops") | (links(f"pretrain-{made}", "encoder") if made != model.backbone else {})
+
+    def _embed(self, name: str, settings: EmbedSettings, selection: str, frames: Link) -> Link:
+        """Adding the same step again changes nothing, so tasks share it."""
+        step = f"embed-{name}-{selection}-{f'top{settings.blocks}' if settings.blocks else 'pooled'}"
+        return link(self.add(step, settings, self._pixels(settings.model) | {"frames": frames}, ["select"]), "features")
+
+    def task(self, name: str, entry: TaskEntry) -> None:
+        task = part(Task, entry)
+        own = entry.model_dump(include=entry.model_fields_set & set(Search.model_fields))
+        for model_name, written in self.recipe.models_of(entry).items():
+            model, search = part(Model, written), self.recipe.finetune.model_dump() | own
+            settings = FinetuneSettings(
+                task_name=name,
+                model_name=model_name,
+                task=task,
+                model=model,
+                search=Search(**search | {"blocks": written.blocks or search["blocks"]}),
+                folds=self.recipe.split.folds,
+            )
+            inputs = self._pixels(model) | {"samples": link("select", f"samples-{name}")}
+            for blocks in settings.stored_cuts:
+                frames, embed = link("select", f"frames-{task.selection}"), EmbedSettings(model=model, blocks=blocks)
+                inputs[f"features/{blocks}"] = self._embed(model_name, embed, task.selection, frames)
+            step = self.add(f"finetune-{name}-{model_name}", settings, inputs)
+            self.report(step, f"{name}/{model_name}", "predictions", "picture", "history")
+
+    def rounds(self, name: str, entry: RoundsEntry) -> None:
+        outcomes = {"outcomes": link("select", f"outcomes-{name}")}
+        for model_name, written in self.recipe.models_of(entry).items():
+            model, ranking = part(Model, written), part(Ranking, entry).model_dump()
+            ranking["blocks"] = written.blocks[0] if written.blocks else entry.blocks
+            inputs = self._pixels(model) | links(self.crop, "boxes") | outcomes
+            if ranking["blocks"] == 0:
+                embed, span = EmbedSettings(model=model, blocks=0, hours=entry.hours), "all{:g}to{:g}h".format(*entry.hours)
+                inputs["features"] = self._embed(model_name, embed, span, inputs["boxes"])
+            for first, second in list(zip(ascii_uppercase[::2], ascii_uppercase[1::2], strict=True))[: entry.rounds]:
+                settings = RankSettings(model=model, hours=entry.hours, **ranking)
+                rank = self.add(f"rank-{name}-{model_name}-{first}", settings, inputs)
+                smoothing = SmoothSettings(
+                    task_name=name,
+                    frame_model=f"{model_name} {first}",
+                    model_name=f"{model_name} {second}",
+                    **entry.model_dump(include={"alpha", "hours", "test_hours"}),
+                )
+                smooth = self.add(f"smooth-{name}-{model_name}-{second}", smoothing, links(rank, "scores") | outcomes)
+                self.report(smooth, f"{name}/{smoothing.model_name}", "predictions", "curves", "theta")
+                inputs = inputs | links(smooth, "teacher", "theta")
+        self.reported[f"predictions/{name}/outside scores"] = link("select", f"scores-{name}")
+
+    def evaluate(self) -> None:
+        recipe = self.recipe
+        cards = {name: TaskCard(kind=task.kind, stages=tuple(it[0] for it in task.stages)) for name, task in recipe.tasks.items()}
+        cards |= {name: TaskCard(kind="rounds", outside=tuple(entry.scores)) for name, entry in recipe.rounds.items()}
+        settings = EvaluateSettings(
+            title=recipe.name,
+            tasks=cards,
+            synthetic=recipe.toy is not None,
+            recipe=as_data(recipe),
+            **recipe.evaluate.model_dump(),
+        )
+        self.add("evaluate", settings, self.reported)
+
+
+def build_graph(recipe: Recipe, shards: int = 1) -> list[Node]:
+    """In an order in which they can run."""
+    builder = _Builder(recipe, shards)
+    for name, task in recipe.tasks.items():
+        builder.task(name, task)
+    for name, rounds in recipe.rounds.items():
+        builder.rounds(name, rounds)
+    builder.evaluate()
+    return list(builder.nodes.values())
+
+
+def named(nodes: Sequence[Node], name: str) -> set[str]:
+    """The step of that name, or all whose names begin so: `crop`, `finetune-ploidy`."""
+    found = {node.name for node in nodes if f"{node.name}-".startswith(f"{name}-")}
+    if not found:
+        raise EmbryoflowError(f'There is no step "{name}". {suggest(name, (node.name for node in nodes))}')
+    return found
+
+
+def upstream(nodes: Sequence[Node], names: Iterable[str]) -> list[Node]:
+    """Those steps, and all that they need."""
+    wanted = set(names)
+    for node in reversed(nodes):
+        wanted.update(node.needs if node.name in wanted else ())
+    return [node for node in nodes if node.name in wanted]
+
+
+def downstream(nodes: Sequence[Node], names: Iterable[str]) -> set[str]:
+    """Those steps, and all that read from them."""
+    reached = set(names)
+    for node in nodes:
+        if any(reached.intersection(source.steps) for source in node.inputs.values()):
+            reached.add(node.name)
+    return reached

@@ -1,0 +1,95 @@
+"""A run in the store: its plan, and how each of its steps ended."""
+
+import secrets
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from embryoflow.pipelines.graph import Node
+from embryoflow.shared.artifact import FORMAT, Artifact, Manifest, Record
+from embryoflow.shared.errors import EmbryoflowError, suggest
+from embryoflow.shared.settings import Resources
+from embryoflow.shared.store import Store
+
+
+class Plan(Record):
+    format: int = FORMAT
+    created: datetime
+    recipe: dict[str, Any]
+    nodes: list[Node]
+    resources: Resources
+    parent: str | None = None
+    forced: list[str] = []  # steps to do again although they are finished
+
+
+class Ending(Record):
+    status: Literal["done", "cached", "failed"]
+    manifest: str | None = None
+    error: str | None = None
+
+
+@dataclass
+class Run:
+    store: Store
+    id: str
+    plan: Plan
+    _manifests: dict[str, Manifest] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def create(cls, store: Store, plan: Plan, name: str | None = None) -> "Run":
+        name = name or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        store.write(f"runs/{name}/plan.json", plan.model_dump_json().encode())
+        return cls(store, name, plan)
+
+    @classmethod
+    def all(cls, store: Store) -> list["Run"]:
+        """Oldest first."""
+        found = [cls.find(store, name) for name in store.folders("runs")]
+        return sorted(filter(None, found), key=lambda run: run.plan.created)
+
+    @classmethod
+    def find(cls, store: Store, name: str) -> "Run | None":
+        try:
+            return cls(store, name, Plan.model_validate_json(store.read(f"runs/{name}/plan.json")))
+        except FileNotFoundError:
+            return None
+
+    @classmethod
+    def open(cls, store: Store, name: str) -> "Run":
+        """`name` may be `last`."""
+        if run := cls.find(store, name):
+            return run
+        runs = cls.all(store)
+        if name == "last" and runs:
+            return runs[-1]
+        hint = suggest(name, (run.id for run in runs)) if runs else "It has no runs; is it the right folder or --site?"
+        raise EmbryoflowError(f'There is no run "{name}" in {store.root}. {hint}')
+
+    def node(self, name: str) -> Node:
+        nodes = {node.name: node for node in self.plan.nodes}
+        if name not in nodes:
+            raise EmbryoflowError(f'Run {self.id} has no step "{name}". {suggest(name, nodes)}')
+        return nodes[name]
+
+    def ending(self, step: str) -> Ending | None:
+        try:
+            return Ending.model_validate_json(self.store.read(f"runs/{self.id}/steps/{step}.json"))
+        except FileNotFoundError:
+            return None
+
+    def record(self, step: str, ending: Ending) -> None:
+        self.store.write(f"runs/{self.id}/steps/{step}.json", ending.model_dump_json().encode())
+
+    def manifest(self, step: str) -> Manifest | None:
+        if step not in self._manifests and (ending := self.ending(step)) and ending.manifest:
+            self._manifests[step] = Manifest.model_validate_json(self.store.read(ending.manifest))
+        return self._manifests.get(step)
+
+    def finished(self) -> dict[str, Manifest]:
+        return {node.name: manifest for node in self.plan.nodes if (manifest := self.manifest(node.name))}
+
+    def artifact(self, steps: tuple[str, ...], output: str) -> Artifact:
+        manifests = [manifest for step in steps if (manifest := self.manifest(step))]
+        if len(manifests) < len(steps):
+            raise EmbryoflowError(f"Run {self.id} has not finished {' and '.join(steps)}.")
+        return Artifact.of(self.store, manifests, output)

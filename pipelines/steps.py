@@ -1,0 +1,127 @@
+"""Running one step: its key, the cache, and the manifest that makes its outputs visible."""
+
+import os
+import secrets
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
+
+from embryoflow.pipelines.graph import Node
+from embryoflow.pipelines.runs import Ending, Run
+from embryoflow.shared.artifact import Artifact, Manifest, digest
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.settings import Settings
+from embryoflow.shared.step import Component, Step
+from embryoflow.shared.store import S3, Store
+
+LIBRARIES = ("embryoflow", "torch", "timm", "opencv-python-headless", "pandas", "pyarrow", "numpy", "scipy")
+
+
+def component_of(node: Node) -> Component[Any]:
+    return import_module(f"embryoflow.components.{node.component}.spec").COMPONENT
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """A step whose inputs are all there."""
+
+    node: Node
+    store: Store
+    settings: Settings
+    inputs: dict[str, Artifact]
+    key: str
+
+    @classmethod
+    def of(cls, node: Node, store: Store, inputs: dict[str, Artifact]) -> "Keyed":
+        component = component_of(node)
+        settings = component.settings.model_validate(node.settings)
+        outside = component.outside(settings, store) if component.outside else None
+        digests = {alias: artifact.digest for alias, artifact in inputs.items()}
+        # As JSON text, since the order of a recipe's tables can matter.
+        key = digest([node.component, component.revision, settings.model_dump_json(), digests, outside])[:32]
+        return cls(node, store, settings, inputs, key)
+
+    @classmethod
+    def within(cls, run: Run, node: Node) -> "Keyed":
+        return cls.of(node, run.store, {alias: run.artifact(link.steps, link.output) for alias, link in node.inputs.items()})
+
+    @property
+    def folder(self) -> str:
+        return f"steps/{self.node.component}/{self.key}"
+
+    def finished(self) -> Manifest | None:
+        """The earliest attempt whose files are all there, at their full size."""
+        for entry in sorted(self.store.list(f"{self.folder}/manifests")):
+            if entry.name.endswith(".json") and entry.size:
+                manifest = Manifest.model_validate_json(self.store.read(f"{self.folder}/manifests/{entry.name}"))
+                sizes = {found.name: found.size for found in self.store.list(manifest.folder)}
+                if all(sizes.get(name) == file.size for name, file in manifest.files.items()):
+                    return manifest
+        return None
+
+
+def location_of(manifest: Manifest) -> str:
+    folder, _, attempt = manifest.folder.rpartition("/")
+    return f"{folder}/manifests/{attempt}.json"
+
+
+def reuse(run: Run, keyed: Keyed) -> Manifest | None:
+    """Records the step as cached, if it is."""
+    manifest = None if keyed.node.name in run.plan.forced else keyed.finished()
+    if manifest:
+        run.record(keyed.node.name, Ending(status="cached", manifest=location_of(manifest)))
+    return manifest
+
+
+@contextmanager
+def _scratch(store: Store) -> Iterator[Path]:
+    """On the store's own disk if it has one, so that outputs move in without being copied."""
+    parent = None if store.root.startswith(S3) else Path(store.root, "scratch")
+    if parent:
+        parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="embryoflow-", dir=parent) as folder:
+        yield Path(folder)
+
+
+def _versions() -> dict[str, str]:
+    return {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
+
+
+def _work(run: Run, keyed: Keyed) -> None:
+    node, started, clock = keyed.node, datetime.now(UTC), time.monotonic()
+    folder, checkpoints = f"{keyed.folder}/{started:%Y%m%d-%H%M%S}-{secrets.token_hex(4)}", f"{keyed.folder}/checkpoints"
+    with _scratch(run.store) as scratch:
+        step = Step(node.name, keyed.settings, keyed.inputs, run.store, folder, checkpoints, scratch, run.plan.resources, run.finished)
+        import_module(f"embryoflow.components.{node.component}.run").run(step)
+    if int(os.environ.get("RANK", 0)) and component_of(node).distributed:
+        return
+    manifest = Manifest(
+        component=node.component,
+        key=keyed.key,
+        folder=folder,
+        files=dict(sorted(step.files.items())),
+        counts={name: count for name, count in step.counts.items() if count},
+        started=started,
+        seconds=time.monotonic() - clock,
+        versions=_versions(),
+    )
+    run.store.write(location_of(manifest), manifest.model_dump_json().encode())
+    run.record(node.name, Ending(status="done", manifest=location_of(manifest)))
+    run.store.remove(checkpoints)
+
+
+def execute(run: Run, node: Node) -> None:
+    """Leaves the step finished, or its failure on record."""
+    try:
+        if not run.manifest(node.name) and not reuse(run, keyed := Keyed.within(run, node)):
+            _work(run, keyed)
+    except Exception as error:
+        expected = isinstance(error, EmbryoflowError | OSError)
+        run.record(node.name, Ending(status="failed", error=str(error) if expected else f"{type(error).__name__}: {error}"))
+        raise
