@@ -12,18 +12,18 @@ EMPTY_SHARE = 0.1
 
 
 def any_anatomy(random: np.random.Generator) -> Anatomy:
-    blastocyst = random.random() < 0.5
-    cavity = min(1.0, random.uniform(0.1, 1.8)) * blastocyst
+    blastocyst = random.random() < 0.6
+    cavity = min(1.0, random.uniform(0.1, 2.4)) * blastocyst
     thinned = cavity == 1 and random.random() < 0.7
     cells = int(random.choice([1, 1, 1, 2, 2, 3, 4, 4, 6, 8, 8, 12, 16, 24]))
-    collapsed = not blastocyst or random.random() < 0.2
+    collapsed = not blastocyst or random.random() < 0.12
     return Anatomy(
         cells=cells,
         pronuclei=cells == 1 and random.random() < 0.5,
         compaction=random.uniform(0.2, 1) if cells > 8 else 0,
         cavity=cavity,
         hatching=random.uniform(0.3, 1) if thinned and random.random() < 0.15 else 0,
-        zona=random.uniform(0.02, 0.12) if thinned else random.uniform(0.12, 0.27),
+        zona=random.uniform(0.02, 0.11) if thinned else random.uniform(0.1, 0.25),
         zona_contrast=random.lognormal(-0.1, 0.5),
         fill=random.uniform(0.75, 1) if collapsed else random.uniform(0.97, 1),
         fragments=int(random.choice([0, 1, 3, 10, 30])),
@@ -31,6 +31,7 @@ def any_anatomy(random: np.random.Generator) -> Anatomy:
         darkness=random.uniform(0, 0.3),
         icm=random.uniform(0.15, 0.42),
         te_cells=int(random.integers(8, 26)),
+        roughness=random.lognormal(0.1, 0.5),
     )
 
 
@@ -42,8 +43,8 @@ def any_scene(random: np.random.Generator) -> tuple[Scene, float]:
     if random.random() < 0.7:
         well = random.uniform(0.36, 0.5) if random.random() < 0.7 else random.uniform(0.2, 0.75)
         well_place = complex(*random.normal(0, 0.035, 2))
-        radius = min(well * random.uniform(0.35, 0.92), 0.5)
-        room = min(well - 0.7 * radius, 0.55 - 0.8 * radius)
+        radius = min(well * random.uniform(0.4, 0.95), 0.5)
+        room = min(well - 0.75 * radius, 0.55 - 0.8 * radius)
         place = well_place + heading * room * random.uniform(0, 1) ** 0.7
     else:
         radius = random.uniform(0.36, 0.54) if random.random() < 0.5 else random.uniform(0.08, 0.4)

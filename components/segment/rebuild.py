@@ -26,13 +26,13 @@ def _draw(seed: int) -> np.ndarray | None:
     return None
 
 
-def rebuild(output: Path = SHIPPED, pictures: int = 80_000, epochs: int = 30) -> None:
+def rebuild(output: Path = SHIPPED, pictures: int = 50_000, epochs: int = 30) -> None:
     with ProcessPoolExecutor(cores()) as pool:
         drawn = [pair for pair in pool.map(_draw, range(pictures), chunksize=64) if pair is not None]
     examples = torch.from_numpy(np.stack(drawn)).to(device())
     torch.manual_seed(0)
     segmenter = Segmenter(DESIGN)
-    training = Training(rate=4e-3, batch=256, epochs=epochs, patience=epochs, decay="cosine", weight_decay=0.05)
+    training = Training(rate=4e-3, batch=128, epochs=epochs, patience=epochs, decay="cosine", weight_decay=0.05)
     history = learn(segmenter, examples, np.arange(len(examples)) % 40 == 0, "bce", training, "segmenter")
     segmenter.save(output)
     print(f"Wrote {output}; loss on held-out drawings {min(epoch.validation for epoch in history):.4f}")

@@ -34,6 +34,7 @@ class Anatomy:
     darkness: float = 0.12
     icm: float = 0.3
     te_cells: int = 16
+    roughness: float = 1.0
 
 
 def grain(random: np.random.Generator, side: int, scale: float) -> np.ndarray:
@@ -55,7 +56,7 @@ class Specimen:
         self.absorption = np.zeros_like(self.distance)
         self.tissue = np.zeros(self.distance.shape, np.uint8)
         self.heading = random.uniform(0, 2 * np.pi)
-        self.membrane = random.uniform(0.12, 0.4)
+        self.membrane = random.uniform(0.1, 0.5)
         self.granules = anatomy.granularity * grain(random, self.side, radius * random.uniform(0.02, 0.05))
         self._zona()
         body = (1 - anatomy.zona) * anatomy.fill
@@ -164,5 +165,5 @@ class Specimen:
 
     def _roughen(self, centre: complex, body: float, strength: float) -> None:
         inside = self._within(np.hypot(self.axis - centre.real, self.axis[:, None] - centre.imag), body, 0.05)
-        lumps = grain(self.random, self.side, self.radius * self.random.uniform(0.06, 0.16))
-        self.thickness += strength * self.random.uniform(0.001, 0.007) * lumps * inside
+        lumps = grain(self.random, self.side, self.radius * self.random.uniform(0.06, 0.2))
+        self.thickness += strength * self.anatomy.roughness * self.random.uniform(0.001, 0.007) * lumps * inside

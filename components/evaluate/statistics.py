@@ -1,0 +1,108 @@
+"""Tests and thresholds: FEMI's over folds, Erlich's over embryos, and the paired bootstrap's."""
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+
+def sem(values: np.ndarray) -> float:
+    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else np.nan
+
+
+def anova_and_tukey(folds: Sequence[np.ndarray]) -> tuple[float, np.ndarray]:
+    """The p of a one-way ANOVA over models' fold values, and the matrix of Tukey's. NaN with no variance."""
+    if len(folds) < 2 or not any(np.ptp(values) > 1e-12 for values in folds):
+        return np.nan, np.full((len(folds), len(folds)), np.nan)
+    sizes, means = np.array([len(values) for values in folds]), np.array([values.mean() for values in folds])
+    freedom = sizes.sum() - len(folds)
+    within = sum(np.square(values - values.mean()).sum() for values in folds) / freedom
+    first, second = np.triu_indices(len(folds), 1)
+    ranges = np.abs(means[first] - means[second]) / np.sqrt(within / 2 * (1 / sizes[first] + 1 / sizes[second]))
+    tukey = np.ones((len(folds), len(folds)))
+    with warnings.catch_warnings(action="ignore"):  # of lost precision, far out in the tail
+        # scipy.stats.tukey_hsd would integrate each pair twice.
+        tukey[first, second] = tukey[second, first] = stats.studentized_range.sf(ranges, len(folds), freedom)
+        return float(stats.f_oneway(*folds).pvalue), tukey
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """Adjusted p-values; NaNs stay, and are not counted."""
+    order = np.argsort(p_values)[: np.isfinite(p_values).sum()]
+    adjusted = np.full(len(p_values), np.nan)
+    adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
+    return adjusted
+
+
+def _usable(resampled: np.ndarray, patients: int) -> np.ndarray | None:
+    """With one patient, or a metric that most resamples lack, the bootstrap says nothing."""
+    finite = resampled[np.isfinite(resampled)].astype(float)
+    return finite if patients > 1 and len(finite) > len(resampled) / 2 else None
+
+
+def interval(resampled: np.ndarray, patients: int) -> tuple[float, float]:
+    """95%, by percentiles widened for a small number of patients (Hesterberg 2015)."""
+    if (values := _usable(resampled, patients)) is None:
+        return np.nan, np.nan
+    tail = stats.norm.cdf(np.sqrt(patients / (patients - 1)) * stats.t.ppf(0.025, patients - 1))
+    low, high = np.quantile(values, [tail, 1 - tail])
+    return float(low), float(high)
+
+
+def p_value(difference: float, resampled: np.ndarray, patients: int) -> float:
+    """Two-sided: the difference over its bootstrap standard error, against Student's t.
+
+    Counting resamples on each side of zero could not go below 1 / resamples, which Holm's correction over many
+    pairs would multiply past any level.
+    """
+    if (values := _usable(resampled, patients)) is None or not np.isfinite(difference):
+        return np.nan
+    error = values.std() * np.sqrt(patients / (patients - 1))
+    # Where every patient agrees, the sign test's p is the smallest that so few can give.
+    return float(min(1, max(2 * stats.t.sf(abs(difference) / max(error, 1e-7), patients - 1), 2.0 ** (1 - patients))))
+
+
+def delong(target: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+    """The p of DeLong's test that two scores of the same embryos have the same AUROC."""
+    positive = target == 1
+    if min(positive.sum(), (~positive).sum()) < 2:
+        return np.nan
+
+    def placements(score: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """For each embryo of one class, the share of the other class that scores lower."""
+        return (stats.rankdata(score)[own] - stats.rankdata(score[own])) / (~own).sum()
+
+    gaps = [placements(first, own) - placements(second, own) for own in (positive, ~positive)]
+    variance = sum(gap.var(ddof=1) / len(gap) for gap in gaps)
+    return float(2 * stats.norm.sf(abs(gaps[0].mean()) / np.sqrt(variance))) if variance > 0 else np.nan
+
+
+def best_threshold(target: np.ndarray, score: np.ndarray, by: str = "errors") -> float:
+    """Scores at or above it are called positive: with the fewest errors (Erlich et al., eq. 8), or the best F1."""
+    if len(np.unique(target)) < 2:
+        return np.nan
+    candidates, level = np.unique(score, return_inverse=True)
+    found, false = (np.bincount(level, amount)[::-1].cumsum()[::-1] for amount in (target, 1 - target))
+    if by == "f1":
+        return float(candidates[np.argmax(found / (found + false + target.sum()))])
+    return float(np.append(candidates, np.inf)[np.argmin(np.append(false - found, 0))])
+
+
+class OperatingPoint(NamedTuple):
+    threshold: float
+    false_positives: int
+    false_negatives: int
+    accuracy: float
+    ppv: float
+    npv: float
+    sensitivity: float
+    specificity: float
+
+
+def operating_point(target: np.ndarray, score: np.ndarray, threshold: float) -> OperatingPoint:
+    called, positive = score >= threshold, target == 1
+    right = called == positive
+    shares = (right[among].mean() if among.any() else np.nan for among in (called, ~called, positive, ~positive))
+    return OperatingPoint(threshold, int((called & ~right).sum()), int((~called & ~right).sum()), right.mean(), *shares)
