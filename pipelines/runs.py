@@ -88,6 +88,9 @@ class Run:
     def finished(self) -> dict[str, Manifest]:
         return {node.name: manifest for node in self.plan.nodes if (manifest := self.manifest(node.name))}
 
+    def count_finished(self) -> int:
+        return sum(bool((ending := self.ending(node.name)) and ending.manifest) for node in self.plan.nodes)
+
     def artifact(self, steps: tuple[str, ...], output: str) -> Artifact:
         manifests = [manifest for step in steps if (manifest := self.manifest(step))]
         if len(manifests) < len(steps):

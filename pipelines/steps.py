@@ -4,6 +4,7 @@ import os
 import secrets
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -123,5 +124,5 @@ def execute(run: Run, node: Node) -> None:
             _work(run, keyed)
     except Exception as error:
         expected = isinstance(error, EmbryoflowError | OSError)
-        run.record(node.name, Ending(status="failed", error=str(error) if expected else f"{type(error).__name__}: {error}"))
+        run.record(node.name, Ending(status="failed", error=str(error) if expected else traceback.format_exc()))
         raise

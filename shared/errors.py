@@ -16,6 +16,10 @@ class EmbryoflowError(Exception):
         return "\n".join(self.problems)
 
 
+class StepFailed(EmbryoflowError):
+    """Finished steps are kept, so the same command goes on from this one."""
+
+
 class Problems(list[str]):
     """Gathers problems, so that the user hears of them all at once."""
 

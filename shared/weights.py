@@ -1,6 +1,8 @@
 """Finding starting weights, without importing torch."""
 
 import json
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +13,7 @@ from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.patients import SEEN_FILE
 from embryoflow.shared.settings import Settings
 
-CONFIG, TENSORS = "config.json", "model.safetensors"
+CONFIG, TENSORS, CARD = "config.json", "model.safetensors", "README.md"
 DESCRIPTION, TRUNK = "model.json", "trunk.safetensors"  # of a finished model
 AGE, S3D = "age", "s3d"  # networks that no hub holds
 PRETRAINED_HERE = "pretrain."  # followed by the name of one of the recipe's pretrainings
@@ -59,12 +61,22 @@ def find(name: str) -> Path:
         for file in (CONFIG, TENSORS):
             cached = try_to_load_from_cache(repository, file)
             path = cached if isinstance(cached, str) else hf_hub_download(repository, file)
+        if path != cached:
+            with suppress(OSError):  # a repository need not have a card
+                hf_hub_download(repository, CARD)
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
         raise EmbryoflowError(
             f'The weights "{name}" could not be had from huggingface.co/{repository} ({type(error).__name__}). '
             f'Give a timm name with its tag, such as "resnet18.a1_in1k", or a folder with {CONFIG} and {TENSORS}.'
         ) from error
     return Path(path).parent
+
+
+def licence(folder: Path | None) -> str | None:
+    """As the model card beside the weights states it."""
+    card = (folder / CARD).read_text("utf-8", "replace") if folder and (folder / CARD).exists() else ""
+    stated = re.search(r"^license: *([\w.-]+)", card, re.MULTILINE)
+    return stated[1] if stated else None
 
 
 def folder_digest(folder: Path | None) -> str:

@@ -34,12 +34,10 @@ def result_files(settings: EvaluateSettings, results: Sequence[Result], sections
         '"Better" and "worse" mean p < 0.05 in that paired bootstrap, after Holm\'s correction over a task\'s pairs. '
         "A floor is what can be had without looking at a picture."
     )
-    table = headline(results)
     metrics = pd.concat([it.metrics for it in results] or [pd.DataFrame(columns=METRIC_COLUMNS)])
     comparisons = pd.concat([it.comparisons for it in results] or [pd.DataFrame(columns=COMPARISON_COLUMNS)])
     return {
-        "report.html": render(settings.title, settings.synthetic, findings, Table(caption, table), sections),
+        "report.html": render(settings.title, settings.synthetic, findings, Table(caption, headline(results)), sections),
         "metrics.csv": as_csv(metrics),
         "comparisons.csv": as_csv(comparisons),
-        "headline.json": table.to_json(orient="split", index=False),
     }

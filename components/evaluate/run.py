@@ -3,7 +3,7 @@
 import pandas as pd
 
 from embryoflow.components.evaluate import study_sections
-from embryoflow.components.evaluate.report import result_files
+from embryoflow.components.evaluate.report import headline, result_files
 from embryoflow.components.evaluate.results import evaluate_task
 from embryoflow.components.evaluate.spec import EvaluateSettings
 from embryoflow.components.evaluate.task_section import task_section
@@ -27,6 +27,7 @@ def run(step: Step[EvaluateSettings]) -> None:
     sections.append(study_sections.settings_section(step))
     for name, text in result_files(settings, results, sections).items():
         step.write(name, text)
+    step.write("headline.json", headline(results).to_json(orient="split", index=False))
     for name in ("predictions", "curves"):
         if (table := gathered(step, name)) is not None:
             step.write_table(name, table, tables.PREDICTIONS)

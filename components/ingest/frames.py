@@ -15,6 +15,14 @@ from embryoflow.shared.tables import ROW_BITS
 STACK = ["embryo", "moment"]
 
 
+def positions(fields: pd.DataFrame) -> pd.DataFrame:
+    """Path fields with `hours`, `focal` and `moment` filled in. A moment is the frame's number, or else its second."""
+    hours = fields.get("hours", pd.Series(np.nan, fields.index))
+    moment = fields.get("frame", (hours * 3600).round()).fillna(0).astype(int)
+    focal = fields["focal"].fillna(0) if "focal" in fields else 0.0
+    return fields.drop(columns="frame", errors="ignore").assign(hours=hours, focal=focal, moment=moment)
+
+
 def read_frames(source: Source, files: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
     """The frames with all their path fields, and the names of the images that fit no pattern."""
     images = layouts.images_among(files, source.images)
@@ -25,15 +33,8 @@ def read_frames(source: Source, files: pd.DataFrame) -> tuple[pd.DataFrame, pd.S
             f'No image in {source.images} fits "{patterns[-1]}". They are named like {images["name"].iloc[0]}. '
             "Set `layout` or `pattern`."
         )
-    frames = frames.assign(
-        path=f"{source.images.rstrip('/')}/" + images["name"],
-        size=images["size"],
-        stamp=images["stamp"],
-        hours=frames.get("hours", np.nan),
-        focal=frames["focal"].fillna(0) if "focal" in frames else 0.0,
-    )
-    moment = frames.pop("frame") if "frame" in frames else (frames["hours"] * 3600).round()
-    frames["moment"] = moment.fillna(0).astype(int)
+    path = f"{source.images.rstrip('/')}/" + images["name"]
+    frames = positions(frames).assign(path=path, size=images["size"], stamp=images["stamp"])
     twins = frames[frames.duplicated([*STACK, "focal"], keep=False)].sort_values([*STACK, "focal"])
     if len(twins):
         raise EmbryoflowError(

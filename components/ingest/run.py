@@ -1,6 +1,7 @@
 """Reads folders and sheets, and `toy` if a source is drawn. Writes `frames`, `embryos`, `labels`, `stages`, `masks`
 and `left_out`."""
 
+import json
 from dataclasses import dataclass
 
 import pandas as pd
@@ -83,12 +84,16 @@ def read_sources(settings: IngestSettings, store: Store, left: LeftOut) -> Intak
     return whole
 
 
+def in_export(settings: IngestSettings, toy: str | None) -> IngestSettings:
+    """With the toy's paths pointing at where its export lies."""
+    if toy is None:
+        return settings
+    return IngestSettings.model_validate_json(settings.model_dump_json().replace(f'"{TOY}', json.dumps(f"{toy}/")[:-1]))
+
+
 def run(step: Step[IngestSettings]) -> None:
-    settings, left = step.settings, LeftOut()
-    if "toy" in step.inputs:
-        export = step.inputs["toy"].location
-        settings = IngestSettings.model_validate_json(settings.model_dump_json().replace(f'"{TOY}', f'"{export}/'))
-    intake = read_sources(settings, step.store, left)
+    left, toy = LeftOut(), step.inputs["toy"].location if "toy" in step.inputs else None
+    intake = read_sources(in_export(step.settings, toy), step.store, left)
     for part, frames in intake.frames.groupby(intake.frames["frame"].to_numpy() >> tables.ROW_BITS):
         step.write_table(tables.part_name("frames", part), frames, tables.FRAMES)
     step.write_table("embryos", intake.embryos, tables.EMBRYOS)

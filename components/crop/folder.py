@@ -1,0 +1,46 @@
+"""Cropping a folder tree into another, with no recipe and no store."""
+
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+
+from embryoflow.components.crop.cropper import Cropper
+from embryoflow.components.crop.review import Review
+from embryoflow.shared.csv_text import as_csv
+from embryoflow.shared.progress import progress
+
+COLUMNS = ["path", "status", "x0", "y0", "x1", "y1", "certainty"]
+STACKS_PER_PIECE = 4096
+
+
+def crop_names(names: pd.Series) -> pd.Series:
+    """The same tree with the suffix .jpg; where two files would share a name, each keeps its own suffix before it."""
+    short = names.str.replace(r"\.\w+$", ".jpg", regex=True)
+    return short.mask(short.str.lower().duplicated(keep=False), names + ".jpg")
+
+
+def crop_folder(frames: pd.DataFrame, cropper: Cropper, output: Path) -> Counter[str]:
+    """`frames` has name, path, size, embryo, moment and focal."""
+    targets, review, tables = crop_names(frames["name"]), Review(), []
+    pieces = frames.groupby(["embryo", "moment"], sort=False).ngroup() // STACKS_PER_PIECE
+    with progress("crop", len(frames), "frames") as bar:
+        for _, piece in frames.groupby(pieces):
+            done, paths = [], targets[piece.index].to_dict()
+            for batch in cropper.crop(piece):
+                for crop in batch:
+                    path = output / "crops" / paths[crop.row]
+                    if crop.jpeg:
+                        path.parent.mkdir(parents=True, exist_ok=True)
+                        path.write_bytes(crop.jpeg)
+                    done.append(crop._replace(jpeg=None))
+                bar.update(len(batch))
+            tables.append(pd.DataFrame(done).set_index("row").astype(dict.fromkeys(COLUMNS[2:6], "Int64")))
+            review.add(piece, tables[-1])
+    table = pd.concat(tables).sort_index().assign(path=frames["name"]).round(3)
+    output.mkdir(parents=True, exist_ok=True)
+    (output / "crops.csv").write_text(as_csv(table[COLUMNS]), "utf-8")
+    for name, sheet in review.sheets(cropper).items():
+        (output / f"{name}.jpg").write_bytes(sheet)
+    review.require_mostly_usable()
+    return review.statuses

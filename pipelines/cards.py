@@ -1,0 +1,56 @@
+"""A model's card: what it was trained on, how well it did, and where it should not be trusted."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+
+from embryoflow.components.evaluate.page import DISCLAIMER
+from embryoflow.pipelines.graph import Node
+from embryoflow.pipelines.runs import Run
+from embryoflow.shared.patients import EXTERNAL, may_learn_from
+from embryoflow.shared.weights import AGE, DESCRIPTION, PRETRAINED_HERE, Weights, licence
+
+
+def _start(run: Run, weights: Weights) -> str:
+    if weights.backbone.startswith(PRETRAINED_HERE):
+        settings = run.node(weights.backbone.replace(".", "-")).settings
+        before = Weights(backbone=settings["backbone"], pretrained=settings["pretrained"])
+        return f"{settings['objective']} pretraining on this study's training patients, from {_start(run, before)}"
+    if not weights.pretrained or weights.backbone == AGE:
+        return f"`{weights.backbone}`, with no starting weights"
+    name = Path(weights.backbone).name if Path(weights.backbone).is_absolute() else weights.backbone
+    return f"`{name}` (licence: {licence(weights.folder()) or 'not stated with the weights; ask their publisher'})"
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    cells = table.astype("str").fillna("").replace(r"([\\`*_\[\]<>|])", r"\\\1", regex=True)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [list(table), ["---"] * table.shape[1], *cells.to_numpy()])
+
+
+def model_card(run: Run, node: Node, trainer: Node, metrics: pd.DataFrame) -> str:
+    task, model = node.settings["task_name"], node.settings["model_name"]
+    description = json.loads(run.artifact((trainer.name,), "model").read(f"model/{DESCRIPTION}"))
+    used = trainer.inputs.get("samples") or trainer.inputs["outcomes"]
+    samples = run.artifact(used.steps, used.output).table(["patient", "embryo", "part", "cohort"])
+    data = samples.assign(part=samples["part"].mask(may_learn_from(samples["part"]), "training and validation"))
+    data = data.groupby(["part", "cohort"]).agg(patients=("patient", "nunique"), embryos=("embryo", "nunique")).reset_index()
+    results = metrics[(metrics["task"] == task) & (metrics["model"] == model) & (metrics["subgroup"] == "all")]
+    results = results[["cohort", "metric", "value", "low", "high", "n", "note"]].round(3)
+    start = Weights(**{key: trainer.settings["model"][key] for key in ("backbone", "pretrained")})
+    limits = [
+        *(["It was trained on synthetic embryos, and says nothing about real ones."] if "toy" in run.plan.recipe else []),
+        *([] if (samples["part"] == EXTERNAL).any() else ["No external cohort was tested."]),
+        "Another incubator, microscope or grader can change its results. Test it on your own patients first.",
+        "The figures are means over the fold models; scoring averages those models' answers.",
+        "`patients.json` holds unsalted hashes of patient IDs. Short IDs can be guessed from them.",
+    ]
+    sections = [
+        f"# {task}: {model}\n\n{DISCLAIMER}",
+        f"It starts from {_start(run, start)}. Made by run `{run.id}`; `{DESCRIPTION}` holds its settings"
+        + (f" ({description['chosen']})." if description.get("chosen") else "."),
+        f"## Data\n\nEach patient is in one part only.\n\n{_markdown(data)}",
+        f"## Results\n\n`low` and `high` bound a 95% interval from a bootstrap over patients.\n\n{_markdown(results)}",
+        "## Limits\n\n" + "\n".join(f"- {limit}" for limit in limits),
+    ]
+    return "\n\n".join(sections) + "\n"

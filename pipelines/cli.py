@@ -1,0 +1,215 @@
+"""The command line. Commands import what they need when they run, so that --help is instant."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from embryoflow.shared.errors import EmbryoflowError, StepFailed
+
+if TYPE_CHECKING:
+    from embryoflow.pipelines.runs import Run
+
+app = typer.Typer(
+    help="From embryo images and a spreadsheet to trained, honestly evaluated models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Recipe = Annotated[Path, typer.Argument(help="A recipe in TOML: what to learn.")]
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's name, or `last`.")]
+SiteFile = Annotated[Path | None, typer.Option(help="A site in TOML: where to run. Without one, here.")]
+Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a recipe key.")]
+Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
+MaybeFolder = Annotated[Path | None, typer.Option("--output", "-o", help="Also export the results to this folder.")]
+Kind = Literal["binary", "regression", "stage", "components", "witnessing", "rounds"]
+
+
+def _print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    headings = (Column(Text(str(name)), overflow="fold") for name in columns)
+    table = Table(*headings, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    if table.rows:
+        Console(width=None if sys.stdout.isatty() else 160).print(table)
+
+
+def _conclude(run: "Run", output: Path | None) -> None:
+    from embryoflow.pipelines import api
+
+    if not (evaluated := run.manifest("evaluate")):
+        print(f"Run {run.id} has no report: it did not go as far as evaluate.")
+        return
+    headline = json.loads(run.artifact(("evaluate",), "headline").read())
+    _print_table(headline["columns"], headline["data"], "Synthetic embryos" if "toy" in run.plan.recipe else None)
+    report = api.export(run, output).resolve() if output else run.store.locate(f"{evaluated.folder}/report.html")
+    print(f"Run {run.id}. Report: {report}")
+
+
+@app.command()
+def demo(output: Folder = Path("embryoflow-demo"), site: SiteFile = None) -> None:
+    """Draw a toy clinic and run every component on it."""
+    from embryoflow.pipelines import api
+
+    _conclude(api.demo(site), output)
+
+
+@app.command()
+def check(recipe: Recipe, site: SiteFile = None, overrides: Overrides = None) -> None:
+    """Say what was found, what is wrong, and which steps would run."""
+    from embryoflow.pipelines import api
+
+    findings = api.check(recipe, site, overrides or ())
+    for title, table in findings.tables.items():
+        _print_table(list(table), table.to_numpy().tolist(), title)
+    findings.problems.raise_any()
+    for name, cached in findings.steps.items():
+        print(f"{'cached' if cached else 'to run':8}{name}")
+    print("No problem found." if findings.tables else "The toy is drawn when the recipe runs.")
+
+
+@app.command()
+def run(
+    recipe: Recipe,
+    site: SiteFile = None,
+    overrides: Overrides = None,
+    until: Annotated[str | None, typer.Option(metavar="STEP", help="Stop after this step.")] = None,
+    output: MaybeFolder = None,
+) -> None:
+    """Run a recipe on this machine. Finished steps are skipped."""
+    from embryoflow.pipelines import api
+
+    _conclude(api.run(recipe, site, overrides or (), until), output)
+
+
+@app.command()
+def compile(
+    recipe: Recipe,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The YAML file to write.")],
+    site: SiteFile = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write a recipe as a Kubeflow pipeline of container components."""
+    from embryoflow.pipelines import api
+
+    api.compile(recipe, output, site, overrides or ())
+    print(f"Wrote {output}")
+
+
+@app.command()
+def rerun(
+    run: RunName,
+    step: Annotated[str, typer.Argument(help="A step, or the start of several steps' names.")],
+    site: SiteFile = None,
+    overrides: Overrides = None,
+    downstream: Annotated[bool, typer.Option("--downstream", help="Also the steps that read from it.")] = False,
+    output: MaybeFolder = None,
+) -> None:
+    """Do one step again, from its recorded inputs, in a child run."""
+    from embryoflow.pipelines import api
+
+    _conclude(api.rerun(run, step, site, overrides or (), downstream), output)
+
+
+@app.command()
+def runs(site: SiteFile = None) -> None:
+    """List the runs in the store."""
+    from embryoflow.pipelines import api
+
+    rows = [
+        (run.id, run.plan.recipe.get("name", ""), f"{run.count_finished()} of {len(run.plan.nodes)}", run.plan.parent or "")
+        for run in api.runs(site)
+    ]
+    _print_table(["Run", "Recipe", "Steps finished", "Rerun of"], rows) if rows else print("There are no runs.")
+
+
+@app.command()
+def show(run: RunName, site: SiteFile = None) -> None:
+    """Show a run's steps and results."""
+    from rich.console import Console
+
+    from embryoflow.pipelines import api
+    from embryoflow.pipelines.watch import step_line
+
+    found = api.show(run, site)
+    for node in found.plan.nodes:
+        Console().print(step_line(found, node.name), soft_wrap=True)
+        if (ending := found.ending(node.name)) and ending.error:
+            print(ending.error)
+    _conclude(found, None)
+
+
+@app.command()
+def export(run: RunName, output: Folder, site: SiteFile = None) -> None:
+    """Write a run's report, tables and models to a folder."""
+    from embryoflow.pipelines import api
+
+    print(f"Report: {api.export(run, output, site).resolve()}")
+
+
+@app.command()
+def crop(
+    images: Annotated[Path, typer.Argument(help="Any folder tree of images.")],
+    output: Folder,
+    size: Annotated[int, typer.Option(min=16, max=1024, help="The side of a crop, in pixels.")] = 224,
+    pattern: Annotated[str | None, typer.Option(help="Names the z-stacks, such as {embryo}/{frame}_{focal}.")] = None,
+    segmenter: Annotated[Path | None, typer.Option(help="An exported segmenter's folder.")] = None,
+) -> None:
+    """Crop the embryo out of every image in a folder."""
+    from embryoflow.pipelines import tools
+    from embryoflow.shared.settings import Cropping
+
+    statuses = tools.crop(images, output, Cropping(size=size), pattern, segmenter)
+    print(", ".join(f"{count:,} {status}" for status, count in statuses.most_common()))
+    print(f"Boxes: {output / 'crops.csv'}. Look at random.jpg and least_certain.jpg beside it.")
+
+
+@app.command()
+def compare(
+    predictions: Annotated[Path, typer.Argument(help="CSV or Parquet: task, model, fold, patient, embryo, target, prediction.")],
+    output: Folder,
+    kind: Annotated[Kind | None, typer.Option(help="By default, inferred from the targets.")] = None,
+    resamples: Annotated[int, typer.Option(min=100, max=100_000)] = 2000,
+    encoding: str = "utf-8-sig",
+) -> None:
+    """Evaluate and compare anyone's predictions."""
+    from embryoflow.pipelines import tools
+
+    headline = tools.compare(predictions, output, kind, resamples, encoding)
+    _print_table(list(headline), headline.to_numpy().tolist())
+    print(f"Report: {(output / 'report.html').resolve()}")
+
+
+@app.command()
+def step(
+    name: str,
+    run: Annotated[str, typer.Option()],
+    store: Annotated[str, typer.Option()],
+    endpoint: str | None = None,
+    order: Annotated[str | None, typer.Option(help="The recipe, for a compiled pipeline's first step.")] = None,
+) -> None:
+    """Run one step of a run: what a container does."""
+    from embryoflow.pipelines.site import Site
+    from embryoflow.pipelines.worker import work
+
+    work(name, run, Site(store=store, endpoint=endpoint).open_store(), order)
+
+
+def main() -> None:
+    try:
+        app(prog_name="embryoflow")
+    except (EmbryoflowError, OSError) as error:
+        print(error, file=sys.stderr)
+        if isinstance(error, StepFailed):
+            print(f"Finished steps are kept. To go on: embryoflow {shlex.join(sys.argv[1:])}", file=sys.stderr)
+        sys.exit(1)

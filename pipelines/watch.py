@@ -1,0 +1,60 @@
+"""One line for each step of a run, as it ends, and its progress until then."""
+
+import io
+import re
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from embryoflow.pipelines.graph import Node
+from embryoflow.pipelines.runs import Run
+from embryoflow.shared.errors import some
+
+LOGGED_EVERY = 30  # seconds between progress lines, where they cannot overwrite each other
+PROGRESS = re.compile(r": \d+/\d+ \w+, .* left")
+
+
+def step_line(run: Run, step: str) -> Text:
+    ending, manifest = run.ending(step), run.manifest(step)
+    status = ending.status if ending else "not run"
+    line = Text.assemble((f"{status:8}", {"done": "green", "failed": "red"}.get(status, "dim")))
+    line.append(step.ljust(max(len(node.name) for node in run.plan.nodes)))
+    if manifest:
+        counts = some((f"{count:,} {name}" for name, count in manifest.counts.items()), 4)
+        line.append(f" {manifest.seconds:7.1f} s  {counts}", "dim")
+    return line
+
+
+class Watch(io.StringIO):
+    """Takes the place of standard output while kfp runs the steps, one after another."""
+
+    def __init__(self, run: Run, nodes: Sequence[Node], console: Console) -> None:
+        super().__init__()
+        self.run, self.console = run, console
+        self.waiting = deque(node.name for node in nodes)
+        self.output: deque[str] = deque(maxlen=30)  # of the step under way
+        self.live = Live(console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
+        self.logged = time.monotonic()
+
+    def report_ended(self) -> None:
+        while self.waiting and self.run.manifest(self.waiting[0]):
+            self.console.print(step_line(self.run, self.waiting.popleft()), soft_wrap=True)
+            self.output.clear()
+        self.live.update(Text(f"running {self.waiting[0]}" if self.waiting else ""))
+
+    def write(self, text: str) -> int:
+        line = text.strip()
+        if PROGRESS.search(line):
+            self.live.update(Text(f"running {line}", no_wrap=True))
+            if not self.console.is_terminal and time.monotonic() - self.logged > LOGGED_EVERY:
+                self.console.print(Text(f"running {line}"), soft_wrap=True)
+                self.logged = time.monotonic()
+        elif line:
+            self.output.append(text.rstrip())
+        elif text == "\n":
+            self.report_ended()
+        return len(text)
