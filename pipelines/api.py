@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.console import Console
-
 from embryoflow.pipelines import engine, graph
 from embryoflow.pipelines.recipe import RECIPES, load_recipe, parse_recipe
 from embryoflow.pipelines.runs import Ending, Run
@@ -65,7 +63,7 @@ def run(
         check_data(loaded, store, _toy(cached, store)).problems.raise_any()
     started = Run.create(store, plan)
     _record_cached(started, cached)
-    engine.finish(started, nodes, Console(quiet=quiet))
+    engine.finish(started, nodes, quiet)
     return started
 
 
@@ -91,7 +89,7 @@ def rerun(
     child = Run.create(parent.store, plan.model_copy(update={"parent": parent.id, "forced": sorted(forced)}))
     _record_cached(child, {node.name: kept[node.name] for node in plan.nodes if node.name in kept})
     wanted = reached if downstream else forced
-    engine.finish(child, [node for node in plan.nodes if node.name in wanted], Console(quiet=quiet))
+    engine.finish(child, [node for node in plan.nodes if node.name in wanted], quiet)
     done = child.finished()
     _record_cached(child, {name: it for name, it in engine.cached_steps(plan.nodes, child.store, done).items() if name not in done})
     return child

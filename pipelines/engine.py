@@ -1,5 +1,6 @@
 """Bringing a run to its end on this machine."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -29,8 +30,8 @@ def cached_steps(nodes: Sequence[Node], store: Store, known: dict[str, Manifest]
     return found
 
 
-def finish(run: Run, nodes: Sequence[Node], console: Console) -> None:
-    watch = Watch(run, nodes, console)
+def finish(run: Run, nodes: Sequence[Node], quiet: bool) -> None:
+    watch = Watch(run, nodes, Console(file=sys.stdout, quiet=quiet))  # the real one: kfp's goes to the watch
     if pending := [node for node in nodes if not run.manifest(node.name)]:
         from embryoflow.pipelines.kubeflow import run_locally
 

@@ -23,7 +23,7 @@ def _chain(nodes: Sequence[Node], task_of: Callable[[Node], dsl.PipelineTask], o
     tasks: dict[str, dsl.PipelineTask] = {}
     for node in nodes:
         before = [*tasks.values()][-1:] if one_by_one else [tasks[name] for name in node.needs]
-        tasks[node.name] = task_of(node).set_display_name(node.name).set_caching_options(False).after(*before)
+        tasks[node.name] = task_of(node).set_caching_options(False).after(*before)
 
 
 def _in_subprocess(encoded: str) -> None:
@@ -69,11 +69,11 @@ def _container(node: Node, site: Site, order: str | None) -> Any:
 def compile_pipeline(recipe: Recipe, site: Site, output: Path) -> None:
     nodes = build_graph(recipe, site.resources.shards)
     order = json.dumps({"recipe": as_data(recipe), "resources": site.resources.model_dump()})
+    order = order.replace("$", "\\u0024")  # Kubernetes would expand $(NAME) in an argument, and KFP its {{$...}}
 
     @dsl.pipeline(name="embryoflow", display_name=recipe.name)
     def pipeline() -> None:
-        # Kubernetes would expand $(NAME) in an argument, and KFP its own {{$...}}.
-        _chain(nodes, lambda node: _container(node, site, None if node.needs else order.replace("$", "\\u0024"))())
+        _chain(nodes, lambda node: _container(node, site, None if node.needs else order)().set_display_name(node.name))
 
     output.parent.mkdir(parents=True, exist_ok=True)
     compiler.Compiler().compile(pipeline, str(output))

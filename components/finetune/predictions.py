@@ -46,7 +46,7 @@ def witness_pairs(scored: pd.DataFrame, vectors: np.ndarray) -> pd.DataFrame:
 def predict(fold: int, model: nn.Module, batches: Batches) -> pd.DataFrame:
     task = batches.learner.description.task
     scored = scored_by(fold, batches.samples)
-    answered = answers(model, batches, scored.index.to_numpy())
+    answered = answers(model, batches, np.array(scored.index))
     if task.kind == "components":
         areas = torch.cat(
             [

@@ -102,7 +102,7 @@ def _by_masks(task: Task, study: Study, funnel: Funnel, cropping: Cropping) -> p
             raise EmbryoflowError(f"A mask of {mask.shape[1]} x {mask.shape[0]} pixels is smaller than its image.")
         return imaging.png(imaging.square_crop(mask, box, cropping.size, cropping.margin, fill=False))
 
-    samples = samples.assign(frames=samples["frame"].to_numpy()[:, None].tolist(), sample=samples["moment"].astype("str"))
+    samples = samples.assign(target=np.nan, frames=samples["frame"].to_numpy()[:, None].tolist(), sample=samples["moment"].astype("str"))
     if "x0" not in samples:  # a check, before there are boxes
         return samples
     boxes = samples[["x0", "y0", "x1", "y1"]].astype(int).to_numpy().tolist()
