@@ -9,7 +9,7 @@ from embryoflow.pipelines.recipe import RECIPES, load_recipe, parse_recipe
 from embryoflow.pipelines.runs import Ending, Run
 from embryoflow.pipelines.site import Site, load_site
 from embryoflow.pipelines.steps import location_of
-from embryoflow.pipelines.tools import compare, crop
+from embryoflow.pipelines.tools import compare, crop, score
 from embryoflow.pipelines.worker import plan_of
 from embryoflow.shared.artifact import Artifact, Manifest
 from embryoflow.shared.errors import EmbryoflowError
@@ -18,7 +18,7 @@ from embryoflow.shared.store import Store
 if TYPE_CHECKING:
     from embryoflow.pipelines.checks import Findings
 
-__all__ = ["EmbryoflowError", "Run", "Site", "check", "compare", "compile", "crop", "demo", "export", "rerun", "run", "runs", "show"]
+__all__ = ["EmbryoflowError", "Run", "Site", "check", "compare", "compile", "crop", "demo", "export", "rerun", "run", "runs", "score", "show"]
 
 Where = Site | Path | str | None
 SMOKE = RECIPES / "smoke.toml"

@@ -175,6 +175,24 @@ def crop(
 
 
 @app.command()
+def score(
+    model: Annotated[Path, typer.Argument(help="An exported model's folder: models/TASK/MODEL.")],
+    images: Annotated[Path, typer.Argument(help="A folder of new embryos' images.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
+    sheet: Annotated[Path | None, typer.Option(help="Their cycles, and their ages if the model uses age.")] = None,
+    pattern: Annotated[str | None, typer.Option(help="Where the names differ from those the model was trained on.")] = None,
+    start_hours: float | None = None,
+    interval_minutes: float | None = None,
+) -> None:
+    """Score new embryos with an exported model, and rank them within each cycle."""
+    from embryoflow.pipelines import tools
+
+    scores = tools.score(model, images, sheet, output, pattern, start_hours, interval_minutes)
+    print(", ".join(f"{count:,} {status}" for status, count in scores["status"].value_counts().items()))
+    print(f"Scores: {output}")
+
+
+@app.command()
 def compare(
     predictions: Annotated[Path, typer.Argument(help="CSV or Parquet: task, model, fold, patient, embryo, target, prediction.")],
     output: Folder,

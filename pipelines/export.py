@@ -9,15 +9,14 @@ import pandas as pd
 
 from embryoflow.pipelines.cards import model_card
 from embryoflow.pipelines.graph import Node
+from embryoflow.pipelines.portable import SCORING, scoring_of
 from embryoflow.pipelines.runs import Run
 from embryoflow.shared.artifact import Artifact
 from embryoflow.shared.csv_text import as_csv
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.settings import Cropping
 from embryoflow.shared.weights import CARD
 
 MARK = ".embryoflow-export"  # lists what the last export wrote, which is all that the next may replace
-CROPPING, SMOOTHING = "cropping.json", "smoothing.json"
 RESULTS = ("report", "metrics", "comparisons", "predictions", "curves")
 
 
@@ -35,9 +34,8 @@ def _export_model(run: Run, node: Node, folder: Path, metrics: pd.DataFrame) -> 
     folder = folder / "models" / node.settings["task_name"] / node.settings["model_name"].replace(" ", "-")
     _copy(run.artifact((trainer.name,), "model"), folder)
     _copy(run.artifact(("segment",), "segmenter"), folder / "segmenter")
-    (folder / CROPPING).write_text(Cropping(**run.plan.recipe.get("crop", {})).model_dump_json(indent=2))
+    (folder / SCORING).write_text(scoring_of(run, node).model_dump_json(indent=2), "utf-8")
     if node.component == "smooth":
-        (folder / SMOOTHING).write_text(f'{{"alpha": {node.settings["alpha"]}}}')
         for output in ("teacher", "theta"):
             tables = folder.parents[2] / "rounds" / folder.parent.name
             tables.mkdir(parents=True, exist_ok=True)

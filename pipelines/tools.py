@@ -1,4 +1,4 @@
-"""Parts of the pipeline on their own: cropping a folder, and evaluating anyone's predictions."""
+"""Parts of the pipeline on their own: cropping a folder, scoring new embryos, and evaluating anyone's predictions."""
 
 from collections import Counter
 from pathlib import Path
@@ -46,6 +46,36 @@ def crop(
 
     weights = find(str(Path(segmenter).resolve())) / TENSORS if segmenter else SHIPPED
     return crop_folder(frames, Cropper(Segmenter.load(weights), cropping or Cropping(), store), output)
+
+
+def score(
+    model: Path,
+    images: Path,
+    sheet: Path | None = None,
+    output: Path | None = None,
+    pattern: str | None = None,
+    start_hours: float | None = None,
+    interval_minutes: float | None = None,
+) -> "pd.DataFrame":
+    """A row for each embryo; for a stage or components model, for each frame. With `output`, it is written there,
+    and a ranking model's scores by hour beside it."""
+    from embryoflow.pipelines import newcomers, portable
+    from embryoflow.shared.csv_text import as_csv
+
+    scoring = portable.read_scoring(Path(model))
+    if output and sheet and Path(output).resolve() == Path(sheet).resolve():
+        raise EmbryoflowError(f"The scores would replace {sheet}. Choose another file.")
+    given = {"pattern": pattern, "start_hours": start_hours, "interval_minutes": interval_minutes}
+    frames, embryos = newcomers.read(scoring, Path(images), sheet, {key: it for key, it in given.items() if it is not None})
+    from embryoflow.pipelines.scoring import score_frames
+
+    scores, by_hour = score_frames(Path(model), scoring, frames, embryos)
+    if output:
+        (output := Path(output)).parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(as_csv(scores), "utf-8")
+        if by_hour is not None:
+            output.with_stem(f"{output.stem}-by-hour").write_text(as_csv(by_hour), "utf-8")
+    return scores
 
 
 def compare(

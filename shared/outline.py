@@ -33,3 +33,10 @@ def outline(probability: np.ndarray) -> Outline:
     # The soft IoU of the chosen shape with everything that the network suspects.
     certainty = float((probability * inside).sum() / np.maximum(probability, inside).sum())
     return Outline("ok" if certainty >= MIN_CERTAINTY / len(plausible) else "uncertain", certainty, contour)
+
+
+def spread_out(contour: np.ndarray) -> np.ndarray:
+    """OpenCV's contour runs through the centres of the outermost pixels; this one, (points, 2), along their edges."""
+    points = contour[:, 0]
+    low, high = points.min(axis=0), points.max(axis=0)
+    return low + (points - low) * (high + 1 - low) / (high - low)

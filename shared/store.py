@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from embryoflow.shared.errors import EmbryoflowError
 
 if TYPE_CHECKING:
-    from minio import Minio
+    pass
 
 S3 = "s3://"
 CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")

@@ -43,6 +43,7 @@ class Task(Label):
     pair: tuple[NonNegativeFloat, NonNegativeFloat] = (96, 112)
     tolerance: NonNegativeFloat = 2.0
     age: bool = False
+    better: Literal["higher", "lower"] = "higher"  # which end `score` ranks first
     offset: float = 0.0
     scale: PositiveFloat | None = None  # the network learns (target - offset) / scale; by default the targets' SD
     stages: tuple[OneOrMore[str], ...] = ()

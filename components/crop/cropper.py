@@ -1,6 +1,7 @@
 """Cropping a table of frames. A run, the `crop` command and scoring all come through here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
@@ -12,13 +13,14 @@ import pandas as pd
 import torch
 
 from embryoflow.shared import imaging
-from embryoflow.shared.outline import Outline, outline
+from embryoflow.shared.outline import Outline, outline, spread_out
 from embryoflow.shared.pictures import Picture, read_picture
 from embryoflow.shared.progress import in_threads
 from embryoflow.shared.segmenter import Segmenter
 from embryoflow.shared.settings import Cropping
 from embryoflow.shared.store import Store
 
+SMALL = 0.4  # of the picture's longer side
 STACKS_AT_ONCE = 16
 BYTES_AT_ONCE = 4_000_000  # of files, so that a few very large pictures do not fill the memory
 
@@ -48,32 +50,49 @@ class Cropper:
             return Picture(frame.status)
         return read_picture(self.store, frame.path, frame.size, (frame.gain, frame.offset))
 
-    def outlines(self, pictures: list[Picture]) -> list[Outline]:
+    def _look(self, pictures: Sequence[tuple[np.ndarray, float, float]]) -> Iterator[Outline]:
         """Contours come as fractions of the picture's width and height."""
         design = self.segmenter.design
-        readable = [(picture.grey, picture.gain, picture.offset) for picture in pictures if picture.grey is not None]
-        thumbnails = [design.thumbnail(*picture) for picture in readable]
-        found = []
-        for (grey, _, _), probability in zip(readable, self.segmenter.probabilities(thumbnails) if readable else [], strict=True):
+        probabilities = self.segmenter.probabilities([design.thumbnail(*picture) for picture in pictures]) if pictures else []
+        for (grey, _, _), probability in zip(pictures, probabilities, strict=True):
             height, width = design.extent(grey.shape)
             status, certainty, contour = outline(probability[:height, :width])
-            found.append(Outline(status, certainty, None if contour is None else (contour[:, 0] + 0.5) / (width, height)))
-        remaining = iter(found)
-        return [Outline(picture.status, np.nan) if picture.grey is None else next(remaining) for picture in pictures]
+            yield Outline(status, certainty, None if contour is None else spread_out(contour) / (width, height))
+
+    def _look_closer(self, grey: np.ndarray, found: Outline) -> Outline:
+        """A small embryo's zona is lost in the thumbnail, so the shipped network looks again, at a window around it."""
+        if found.status != imaging.OK or found.contour is None or self.segmenter.design.network != "small":
+            return found
+        extent = np.array(grey.shape[::-1])
+        low, high = found.contour.min(axis=0) * extent, found.contour.max(axis=0) * extent
+        if (side := (high - low).max()) > SMALL * extent.max():
+            return found
+        start, stop = (np.clip((low + high) / 2 + sign * 0.85 * side, 0, extent).astype(int) for sign in (-1, 1))
+        window = grey[start[1] : stop[1], start[0] : stop[0]]
+        with suppress(imaging.BadFrame):
+            (closer,) = self._look([(window, *imaging.brightness(window))])
+            if closer.status == imaging.OK and closer.contour is not None:
+                return closer._replace(contour=(closer.contour * (stop - start) + start) / extent)
+        return found
+
+    def outlines(self, pictures: list[Picture]) -> list[Outline]:
+        found = self._look([(it.grey, it.gain, it.offset) for it in pictures if it.grey is not None])
+        return [
+            Outline(picture.status, np.nan) if picture.grey is None else self._look_closer(picture.grey, next(found))
+            for picture in pictures
+        ]
 
     def _cut(self, row: Any, picture: Picture, found: Outline) -> Crop:
         if picture.grey is None:
             return Crop(row, picture.status)
         if found.status != imaging.OK or found.contour is None:
             return Crop(row, found.status, found.certainty)
-        extent = np.array(picture.grey.shape[::-1])
-        half_pixel = extent.max() / self.segmenter.design.size / 2
-        low, high = found.contour.min(axis=0) * extent - half_pixel, found.contour.max(axis=0) * extent + half_pixel
-        box = [*np.rint(low).clip(0).astype(int).tolist(), *np.minimum(np.rint(high), extent).astype(int).tolist()]
+        points = np.rint(found.contour * picture.grey.shape[::-1]).astype(int)
+        x0, y0, x1, y1 = box = [*points.min(axis=0).tolist(), *points.max(axis=0).tolist()]
         crop = imaging.square_crop(picture.grey, box, self.settings.size, self.settings.margin)
         if self.settings.stretch:
             crop = imaging.stretch(crop, picture.gain, picture.offset)
-        return Crop(row, imaging.OK, found.certainty, *box, imaging.jpeg(crop, self.settings.quality))  # type: ignore[call-arg]
+        return Crop(row, imaging.OK, found.certainty, x0, y0, x1, y1, imaging.jpeg(crop, self.settings.quality))
 
     def _crop_stacks(self, stacks: list[list[Any]]) -> list[Crop]:
         """The readable plane nearest the centre decides the box of its whole stack."""

@@ -10,7 +10,7 @@ from embryoflow.shared import sheets, tables
 from embryoflow.shared.errors import EmbryoflowError, Problems, some, suggest
 from embryoflow.shared.patients import EXTERNAL, TEST, VALIDATION
 from embryoflow.shared.store import Store
-from embryoflow.shared.task import KIDP, SAME_DISH, ANY_DISH
+from embryoflow.shared.task import ANY_DISH, KIDP, SAME_DISH
 
 REQUIRED = tables.PREDICTIONS.names[:7]
 NUMERIC = [field.name for field in tables.PREDICTIONS if field.type == tables.REAL]

@@ -111,12 +111,16 @@ def read_embryos(
         )
     patient = _patients(source, rows)
     cycle = _given(rows["@cycle"]) if source.columns.cycle else rows.get("cycle", rows.get("slide"))
+    if cycle is not None and (patient == rows.index).all():  # with no patients, a cycle's embryos stay together
+        patient = cycle.fillna(patient)
+    elif cycle is not None:
+        cycle = cycle.where(cycle == patient, patient + "/" + cycle)
     embryos = pd.DataFrame(
         {
             "patient": patient,
             "cohort": _given(rows["@cohort"]).fillna(source.name) if source.columns.cohort else source.name,
             "external": source.external,
-            "cycle": None if cycle is None else patient + "/" + cycle,
+            "cycle": cycle,
             "age": age,
             "start_hours": _numbers(rows, source, "start_hours").fillna(np.nan if source.start_hours is None else source.start_hours),
         }

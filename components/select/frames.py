@@ -13,17 +13,22 @@ STACK = ["embryo", "moment"]
 NO_HOURS = "Give its source a `pattern` with {hours}, a `hours_table`, or `start_hours` and `interval_minutes`."
 
 
-def central_frames(boxes: Iterable[pd.DataFrame], with_planes: bool = False) -> pd.DataFrame:
+def central_frames(boxes: Iterable[pd.DataFrame], planes: bool = False) -> pd.DataFrame:
     """The usable frames in the central plane. With planes, `below` and `above` hold their neighbours'."""
     found = []
     for part in boxes:
         central = part.assign(depth=part["focal"].abs()).sort_values(["depth", "focal"]).drop_duplicates(STACK)
         usable = part[part["status"] == OK]
-        for side, focal in (("below", PLANES[0]), ("above", PLANES[-1])) if with_planes else ():
+        for side, focal in (("below", PLANES[0]), ("above", PLANES[-1])) if planes else ():
             neighbours = usable.loc[usable["focal"] == focal, [*STACK, "frame"]].rename(columns={"frame": side})
             central = central.merge(neighbours, how="left")
         found.append(central[central["status"] == OK].drop(columns=["status", "depth", "focal"]))
     return pd.concat(found, ignore_index=True)
+
+
+def with_planes(samples: pd.DataFrame) -> pd.DataFrame:
+    whole = samples.dropna(subset=["below", "above"])
+    return whole.assign(planes=whole[["below", "frame", "above"]].astype(int).to_numpy().tolist())
 
 
 def hours_asked(task: Task) -> np.ndarray | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.select.frames import central_frames
+from embryoflow.components.select.frames import central_frames, with_planes
 from embryoflow.components.select.outcomes import outcome_table, outside_scores, testable
 from embryoflow.components.select.samples import Funnel, Study, require_learnable, task_samples
 from embryoflow.components.select.spec import SelectSettings
@@ -36,12 +36,6 @@ def refuse_leaking_weights(name: str, split: pd.DataFrame) -> None:
         )
 
 
-def _with_planes(name: str, samples: pd.DataFrame, funnel: Funnel) -> pd.DataFrame:
-    whole = samples.dropna(subset=["below", "above"])
-    funnel.require(whole["embryo"], "no planes at -15 and 15")
-    return whole.assign(planes=whole[["below", "frame", "above"]].astype(int).to_numpy().tolist())
-
-
 def select(settings: SelectSettings, study: Study, split: pd.DataFrame) -> Selected:
     selected, problems = Selected(), Problems()
     for weights in settings.reused:
@@ -51,7 +45,8 @@ def select(settings: SelectSettings, study: Study, split: pd.DataFrame) -> Selec
         with problems.gather():
             samples, funnel = task_samples(name, task, study, settings.cropping)
             if name in settings.with_planes:  # every model of the task then sees the same samples
-                samples = _with_planes(name, samples, funnel)
+                samples = with_planes(samples)
+                funnel.require(samples["embryo"], "no planes at -15 and 15")
             require_learnable(f"tasks.{name}", task.kind, samples, funnel, settings.folds)
             selected.samples[name], selected.funnels[name] = samples, funnel
     for name, outcomes in settings.rounds.items():

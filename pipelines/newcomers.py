@@ -1,0 +1,53 @@
+"""The images and the sheet of embryos that are to be scored, read as those of the model's own study were."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from embryoflow.components.ingest import layouts
+from embryoflow.components.ingest.embryos import LeftOut, read_embryos
+from embryoflow.components.ingest.frames import read_frames, read_hours
+from embryoflow.components.ingest.spec import Columns, Source
+from embryoflow.pipelines.files import validated
+from embryoflow.pipelines.portable import Scoring
+from embryoflow.shared import sheets
+from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.store import Store
+
+
+def _convention(scoring: Scoring, names: pd.Series) -> dict[str, Any]:
+    """That of the first of the study's sources whose pattern or layout these names have."""
+    layout = layouts.recognise(names)
+    for convention in scoring.conventions:
+        pattern = convention.get("pattern")
+        if names.str.contains(layouts.expression(pattern)).all() if pattern else convention.get("layout", "stills") == layout:
+            return convention
+    return {key: value for key, value in scoring.conventions[0].items() if key in ("columns", "encoding")} | {"layout": layout}
+
+
+def _columns(sheet: str, convention: dict[str, Any], store: Store) -> dict[str, str]:
+    """The study's names for the columns, or else ours; only those that this sheet has."""
+    names = {role: role for role in Columns.model_fields} | convention.get("columns", {})
+    found = sheets.read_sheet(store, sheet, names["embryo"], convention.get("encoding", "utf-8-sig"))
+    if "start_hours" not in convention.get("columns", {}):
+        del names["start_hours"]
+    return {role: name for role, name in names.items() if found.has(name)}
+
+
+def read(scoring: Scoring, images: Path, sheet: Path | None, given: dict[str, Any]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The frames, and by embryo its `cycle` and `age`. An embryo with no row in the sheet stays."""
+    store, folder = Store("/"), str(images.resolve())
+    files = layouts.list_files(store, folder)
+    convention = _convention(scoring, layouts.images_among(files, folder)["name"]) | given
+    location = str(Path(sheet).resolve()) if sheet else None
+    columns = _columns(location, convention, store) if location else {}
+    source = validated(Source, convention | {"name": "new", "images": folder, "sheet": location, "columns": columns}, "score")
+    frames, strays = read_frames(source, files)
+    if len(strays):
+        raise EmbryoflowError(f"{len(strays):,} images do not fit the pattern: {some(strays, 3)}.")
+    embryos, _ = read_embryos(source, frames, (), store, LeftOut())
+    embryos = embryos.reindex(sorted(frames["embryo"].unique())).rename_axis("embryo")
+    starts = embryos["start_hours"] if source.start_hours is None else embryos["start_hours"].fillna(source.start_hours)
+    frames["hours"] = read_hours(source, frames, files, starts, store)
+    return frames.reset_index(drop=True).assign(frame=lambda it: it.index), embryos[["cycle", "age"]]

@@ -1,0 +1,55 @@
+import pytest
+
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.store import Store
+
+
+@pytest.fixture(params=["disk", "s3"])
+def store(request, tmp_path):
+    if request.param == "disk":
+        return Store(str(tmp_path / "store"))
+    return Store(f"s3://study/{tmp_path.name}", request.getfixturevalue("minio"))
+
+
+def test_what_is_written_is_read_whole_or_in_part(store, tmp_path):
+    store.write("a/b c+é.bin", b"0123456789")
+    assert store.read("a/b c+é.bin") == b"0123456789"
+    assert store.fetch("a/b c+é.bin", tmp_path / "copy").read_bytes() == b"0123456789"
+    with store.open("a/b c+é.bin", 10) as file:
+        file.seek(-3, 2)
+        assert file.read(2) == b"78"
+        assert file.read() == b"9"
+
+
+def test_a_missing_file_is_the_same_error_everywhere(store, tmp_path):
+    with pytest.raises(FileNotFoundError):
+        store.read("nothing")
+    with pytest.raises(FileNotFoundError):
+        store.fetch("nothing", tmp_path / "copy").read_bytes()
+    assert list(store.list("nothing")) == []
+
+
+def test_listing_goes_past_a_page_and_stays_in_its_folder(store):
+    names = {f"deep/{index}" for index in range(1005)}
+    for name in [*(f"a/{name}" for name in names), "ab/other"]:
+        store.write(name, b"x")
+    assert {entry.name for entry in store.list("a")} == names
+    assert list(store.folders("a")) == ["deep"]
+    store.remove("a")
+    assert [entry.name for entry in store.list(store.root)] == ["ab/other"]
+
+
+def test_a_loop_of_links_is_listed_once(tmp_path):
+    (tmp_path / "file").write_text("x")
+    (tmp_path / "loop").symlink_to(tmp_path)
+    assert [entry.name for entry in Store("/").list(str(tmp_path))] == ["file"]
+
+
+def test_s3_has_no_default_server():
+    with pytest.raises(EmbryoflowError, match="set endpoint"):
+        Store("s3://bucket").read("key")
+
+
+def test_a_missing_bucket_is_named(minio):
+    with pytest.raises(EmbryoflowError, match="NoSuchBucket"):
+        Store("s3://absent", minio).write("key", b"")

@@ -1,0 +1,143 @@
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from embryoflow.components.toy import clinic
+from embryoflow.components.toy.run import film
+from embryoflow.components.toy.spec import ToySettings
+from embryoflow.pipelines import graph, steps
+from embryoflow.pipelines.recipe import load_recipe
+from embryoflow.pipelines.runs import Run
+from embryoflow.pipelines.site import Site
+from embryoflow.pipelines.worker import plan_of
+from embryoflow.shared import imaging
+from embryoflow.shared.drawing.embryo import Anatomy, Specimen
+from embryoflow.shared.drawing.microscope import Scene, photograph
+
+EMBRYOFLOW = [sys.executable, "-m", "embryoflow.pipelines"]
+
+STUDY = """
+[[sources]]
+name = "clinic"
+images = "north/images"
+pattern = "{embryo}/{frame}_{hours}h_{focal}"
+sheet = "sheet.csv"
+columns = { embryo = "Embryo", patient = "Patient", cycle = "Cycle", age = "Age" }
+masks.embryo = "north/masks/{embryo}_{frame}"
+masks.ICM = { path = "north/masks/{embryo}_{frame}", value = 4 }
+
+[ingest]
+frames_per_part = 1000
+
+[split]
+folds = 2
+
+[crop]
+size = 32
+
+[pretrain.mae]
+backbone = "vit_tiny_patch16_224"
+pretrained = false
+size = 32
+args = { patch_size = 8, embed_dim = 32, depth = 2, num_heads = 2 }
+decoder_width = 16
+decoder_depth = 1
+decoder_heads = 2
+normalize_pixels = false
+epochs = 2
+warmup = 1
+rate = 3e-3
+batch = 30
+
+[models.mae]
+backbone = "pretrain.mae"
+
+[finetune]
+epochs = 2
+
+[tasks.expansion]
+kind = "regression"
+column = "Expansion"
+hours = 112
+
+[tasks.icm]
+kind = "regression"
+column = "ICM"
+hours = 112
+
+[evaluate]
+resamples = 100
+"""
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def command(*arguments, cwd=None):
+    return subprocess.run([*EMBRYOFLOW, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=900)
+
+
+def plan_here(recipe, site=None, overrides=()):
+    site = site or Site()
+    return Run.create(site.open_store(), plan_of(load_recipe(Path(recipe), overrides), site.resources))
+
+
+def run_here(recipe, site=None, overrides=(), until=None):
+    """As `embryoflow run`, but with every step in this process, so that torch is imported once."""
+    run = plan_here(recipe, site, overrides)
+    nodes = run.plan.nodes
+    for node in graph.upstream(nodes, graph.named(nodes, until)) if until else nodes:
+        steps.execute(run, node)
+    return run
+
+
+def worked(run):
+    return {node.name for node in run.plan.nodes if (ending := run.ending(node.name)) and ending.status == "done"}
+
+
+def table(run, step, output):
+    return run.artifact((step,), output).table()
+
+
+def small_study(folder):
+    settings, rows = ToySettings(patients=30, size=96, planes=(-15, 0, 15)), []
+    for _, embryo, row in clinic.cohort(settings):
+        rows.append(row)
+        for name, data in film(settings, "north", embryo).items():
+            write(folder / name, data)
+    pd.DataFrame(rows).to_csv(folder / "sheet.csv", index=False)
+    (folder / "study.toml").write_text(STUDY)
+    return folder
+
+
+def write(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data.encode() if isinstance(data, str) else data)
+    return path
+
+
+def drawn(seed=0, side=200, radius=0.27, **scene):
+    """A picture of an embryo, and its true box."""
+    random = np.random.default_rng(seed)
+    specimen = Specimen(Anatomy(cells=4), radius * side, random) if radius else None
+    picture, tissue = photograph(specimen, Scene(**scene), side, random)
+    rows, columns = np.nonzero(tissue)
+    return picture, (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1) if radius else None
+
+
+def drawn_jpeg(seed=0, **options):
+    return imaging.jpeg(drawn(seed, **options)[0])
+
+
+def box_iou(first, second):
+    first, second = np.atleast_2d(first).astype(float), np.atleast_2d(second).astype(float)
+    both = (np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])).clip(0).prod(axis=1)
+    areas = [(box[:, 2:] - box[:, :2]).prod(axis=1) for box in (first, second)]
+    return np.nan_to_num(both / (sum(areas) - both))
