@@ -1,22 +1,28 @@
 """Made-up inputs and timing for the benchmarks."""
 
+import io
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from embryoflow.components.segment.drawn import any_anatomy
+from embryoflow.pipelines import graph, steps
+from embryoflow.pipelines.recipe import load_recipe
+from embryoflow.pipelines.runs import Run
+from embryoflow.pipelines.worker import plan_of
 from embryoflow.shared import imaging, tables
 from embryoflow.shared.artifact import Artifact
 from embryoflow.shared.drawing.embryo import Specimen
 from embryoflow.shared.drawing.microscope import Scene, photograph
 from embryoflow.shared.progress import in_threads
-from embryoflow.shared.settings import Settings
+from embryoflow.shared.settings import Resources, Settings
 from embryoflow.shared.step import Step
 from embryoflow.shared.store import Store
 
@@ -62,3 +68,26 @@ def stored_crops(folder: Path, parts: list[list[bytes]]) -> Artifact:
         table = pd.DataFrame({"jpeg": jpegs})
         step.write_table(tables.part_name("crops", number), table, tables.CROPS, tables.CROPS_PER_GROUP)
     return output(step, "crops")
+
+
+def run_recipe(recipe: Path, store: Path, overrides: Sequence[str] = (), until: str = "evaluate") -> Run:
+    """Every step in this process, so that the manifests' times hold no start-up."""
+    plan = plan_of(load_recipe(recipe, overrides), Resources())
+    run = Run.create(Store(str(store)), plan)
+    for node in graph.upstream(plan.nodes, graph.named(plan.nodes, until)):
+        steps.execute(run, node)
+    return run
+
+
+def seconds_in(run: Run, *components: str) -> float:
+    return sum(manifest.seconds for manifest in run.finished().values() if manifest.component in components)
+
+
+def metrics_of(run: Run) -> pd.DataFrame:
+    return pd.read_csv(io.BytesIO(run.artifact(("evaluate",), "metrics").read()))
+
+
+def mean_and_interval(values: pd.Series) -> str:
+    """With Student's 95% interval, over seeds."""
+    half = stats.t.ppf(0.975, len(values) - 1) * values.sem()
+    return f"{values.mean():.3f} ({values.mean() - half:.3f} to {values.mean() + half:.3f})"

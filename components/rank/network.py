@@ -41,7 +41,7 @@ class Residual(nn.Sequential):
         return F.relu(maps + super().forward(maps))
 
 
-def _head(inputs: int, width: int, on_maps: bool) -> nn.Sequential:
+def head(inputs: int, width: int, on_maps: bool) -> nn.Sequential:
     """The paper's: a convolution, two residual blocks, two dense layers. On vectors, the dense layers alone."""
     layers: list[nn.Module] = []
     if on_maps:
@@ -60,9 +60,9 @@ class Ranker(nn.Module):
     def __init__(self, backbone: Backbone, settings: RankSettings) -> None:
         super().__init__()
         self.top, self.through, self.on_maps = copy.deepcopy(backbone.top), backbone.through, backbone.blocks != 0
-        head = _head(backbone.width, settings.width, self.on_maps)
+        first = head(backbone.width, settings.width, self.on_maps)
         # Scores at different hours are compared and averaged, so all heads start as one function.
-        self.heads = nn.ModuleList(copy.deepcopy(head) for _ in range(head_count(settings)))
+        self.heads = nn.ModuleList(copy.deepcopy(first) for _ in range(head_count(settings)))
         self.register_buffer("taught", torch.zeros(len(self.heads), dtype=torch.bool))
         self.register_buffer("centre", torch.zeros(backbone.width))
         self.register_buffer("spread", torch.ones(backbone.width))
@@ -77,7 +77,7 @@ class Ranker(nn.Module):
         features = self.through(self.top, frozen) if self.on_maps else (frozen[:, 0] - self.centre) / self.spread
         used, counts = np.unique(heads, return_counts=True)
         with autocast("auto" if self.on_maps else "float32"):
-            scores = [self.heads[head](some) for head, some in zip(used.tolist(), features.split(counts.tolist()), strict=True)]
+            scores = [self.heads[own](some) for own, some in zip(used.tolist(), features.split(counts.tolist()), strict=True)]
         return torch.cat(scores)[:, 0].float()
 
     @torch.no_grad()
