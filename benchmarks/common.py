@@ -44,7 +44,9 @@ def seconds(work: Callable[[], object]) -> float:
 def step_in(folder: Path, name: str, settings: S, inputs: dict[str, Artifact] | None = None) -> Step[S]:
     """A step to call a component's `run` with, as the pipeline would."""
     (folder / "scratch" / name).mkdir(parents=True, exist_ok=True)
-    return Step(name, settings, inputs or {}, Store(str(folder)), name, f"{name}-checkpoints", folder / "scratch" / name)
+    return Step(
+        name, settings, inputs or {}, Store(str(folder)), name, f"{name}-checkpoints", folder / "scratch" / name
+    )
 
 
 def output(step: Step, name: str) -> Artifact:

@@ -47,7 +47,11 @@ def timed(recipe: Path, cpus: list[int]) -> tuple[float, float, float]:
     sample = sorted(recipe.parent.glob("images/*/*"))[:2000]
     bare_rate = len(sample) / seconds(lambda: bare(sample))
     run = run_recipe(recipe, recipe.parent / f"store{len(cpus)}", until="crop")
-    return seconds_in(run, "normalize", "crop"), bare_rate, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return (
+        seconds_in(run, "normalize", "crop"),
+        bare_rate,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+    )
 
 
 def main(frames: int = 5000) -> None:

@@ -25,7 +25,12 @@ def equally_good(models: int, embryos: int, fold_noise: float, seed: int) -> pd.
         own = 0.5 * random.normal(size=embryos)[patient] + np.sqrt(0.75 - fold_noise) * random.normal(size=embryos)
         for fold in range(4):
             prediction = SKILL * target + own + np.sqrt(fold_noise) * random.normal(size=embryos)
-            columns = {"patient": patient, "embryo": np.arange(embryos), "target": target, "prediction": prediction}
+            columns = {
+                "patient": patient,
+                "embryo": np.arange(embryos),
+                "target": target,
+                "prediction": prediction,
+            }
             tables.append(pd.DataFrame({"task": "t", "model": f"m{model}", "fold": fold, "part": "test"} | columns))
     return pd.concat(tables, ignore_index=True).reindex(columns=PREDICTIONS.names)
 
@@ -44,15 +49,23 @@ def simulate(studies: int, fold_noise: float) -> str:
     outcomes, truth = [], stats.norm.cdf(SKILL / np.sqrt(2))
     for seed in range(studies):
         result = evaluate_task("t", TaskCard(kind="binary"), equally_good(3, 400, fold_noise, seed), 500)
-        pairs, models = result.comparisons.query("metric == 'auroc' and model_b != 'chance'"), result.overall("test").drop("chance")
+        pairs, models = (
+            result.comparisons.query("metric == 'auroc' and model_b != 'chance'"),
+            result.overall("test").drop("chance"),
+        )
         covered = ((models["low"] <= truth) & (truth <= models["high"])).mean()
         outcomes.append(((pairs["p_bootstrap"] < 0.05).any(), (pairs["p_tukey"] < 0.05).any(), covered))
-    return "the bootstrap names a winner in {:.1%}, Tukey in {:.1%}; intervals cover {:.1%}".format(*np.mean(outcomes, axis=0))
+    return "the bootstrap names a winner in {:.1%}, Tukey in {:.1%}; intervals cover {:.1%}".format(
+        *np.mean(outcomes, axis=0)
+    )
 
 
 def main(studies: int = 400) -> None:
     for fold_noise in (0.1, 0.4) if studies else ():
-        print(f"{studies} studies of 3 equal models, fold noise {fold_noise}: {simulate(studies, fold_noise)}", flush=True)
+        print(
+            f"{studies} studies of 3 equal models, fold noise {fold_noise}: {simulate(studies, fold_noise)}",
+            flush=True,
+        )
     table = equally_good(10, 5000, 0.1, seed=0)
     with workspace() as folder:
         table.to_parquet(folder / "predictions.parquet")

@@ -33,19 +33,29 @@ def main(images: int = 1000 if torch.cuda.is_available() else 20) -> None:
         select = step_in(folder, "select", Settings())
         select.write_table("samples", samples, tables.SAMPLES)
         select.write_table("frames", pd.DataFrame({"frame": frames}), tables.SELECTION)
-        inputs = {"crops": stored_crops(folder, [jpegs])} | {name: output(select, name) for name in ("samples", "frames")}
-        settings = {"task_name": "t", "model_name": "m", "task": Task(kind="regression", column="x"), "model": model}
+        inputs = {"crops": stored_crops(folder, [jpegs])} | {
+            name: output(select, name) for name in ("samples", "frames")
+        }
+        settings = {
+            "task_name": "t",
+            "model_name": "m",
+            "task": Task(kind="regression", column="x"),
+            "model": model,
+        }
         settings["search"] = Search(epochs=20, patience=20, plateau=20, rate=(1e-4,))
 
         embedding = step_in(folder, "embed", EmbedSettings(model=model, blocks=1), inputs)
         one_pass = seconds(lambda: embed.run(embedding))
-        stored = step_in(folder, "stored", FinetuneSettings(**settings), inputs | {"features/1": output(embedding, "features")})
+        stored = step_in(
+            folder, "stored", FinetuneSettings(**settings), inputs | {"features/1": output(embedding, "features")}
+        )
         ours = one_pass + seconds(lambda: finetune.run(stored))
         print(f"{images} images. Stored: {ours:.1f} s, of which the one pass {one_pass:.1f} s", flush=True)
         recomputed = step_in(folder, "recomputed", Recomputing(**settings), inputs)
         peer = seconds(lambda: finetune.run(recomputed))
         first, second = (output(step, "predictions").table()["prediction"] for step in (stored, recomputed))
-    print(f"Recomputing: {peer:.1f} s. Predictions differ by at most {(first - second).abs().max():.4f}; their SD is {first.std():.3f}")
+    print(f"Recomputing: {peer:.1f} s")
+    print(f"Predictions differ by at most {(first - second).abs().max():.4f}; their SD is {first.std():.3f}")
     print(f"ratio={peer / ours:.2f}")
 
 

@@ -94,7 +94,10 @@ def measure(name: str, steps: Iterator[Tensor], length: int, batch: int) -> Resu
     losses += torch.stack(list(islice(steps, length - UNTIMED))).cpu()
     result = Result((length - UNTIMED) * batch / (time.perf_counter() - started), np.array(losses))
     last = result.losses[-20:].mean()
-    print(f"{name:22} {result.rate:8.1f} images/s, start {started - begun:.0f} s, last 20 losses {last:.4f}", flush=True)
+    print(
+        f"{name:22} {result.rate:8.1f} images/s, start {started - begun:.0f} s, last 20 losses {last:.4f}",
+        flush=True,
+    )
     return result
 
 
@@ -110,7 +113,9 @@ def loaders(stream: Stream, jpegs: list[bytes]) -> None:
     read = sum(len(stream.read(1, start, start + 256)) for start in range(0, 4096, 256))
     ours, started = read / (time.perf_counter() - started), time.perf_counter()
     read = sum(len(torch.stack([images[index] for index in range(start, start + 256)])) for start in (0, 256))
-    print(f"loader on one core: {ours:,.0f} images/s; PIL with torchvision {read / (time.perf_counter() - started):,.0f}")
+    print(
+        f"loader on one core: {ours:,.0f} images/s; PIL with torchvision {read / (time.perf_counter() - started):,.0f}"
+    )
     torch.set_num_threads(threads)
 
 

@@ -59,7 +59,9 @@ def step_seconds(step: Trainer, size: int, count: int) -> float:
     """The median. The first steps reach every head, so that no timed one makes optimizer state."""
     random, times = np.random.default_rng(0), []
     for index in range(-4, count):
-        heads = np.sort(np.arange(index * BATCH, (index + 1) * BATCH) % 45 if index < 0 else random.integers(45, size=BATCH))
+        heads = np.sort(
+            np.arange(index * BATCH, (index + 1) * BATCH) % 45 if index < 0 else random.integers(45, size=BATCH)
+        )
         images, started = torch.rand(BATCH, 1, size, size, device=device()), time.perf_counter()
         step(images, heads, random.random((BATCH, BATCH)) < 0.1)
         if ON_GPU:
@@ -79,12 +81,24 @@ def main(epochs: int = 5, rounds: bool = True) -> None:
     for component in ("embed", "rank", "smooth"):
         import_module(f"embryoflow.components.{component}.run")
     overrides = ["toy.patients=30", "split.folds=2", "tasks={}", "pretrain={}", f"crop.size={size}"]
-    overrides.append(f"models={{mae={{backbone='resnet50', pretrained={str(not ON_GPU).lower()}, size={size}}}}}".replace("resnet50", "resnet50.a1_in1k"))
-    overrides += [f"rounds.implantation.{it}" for it in (f"epochs={epochs}", f"patience={epochs}", "window=2", f"width={width}")]
+    overrides.append(
+        f"models={{mae={{backbone='resnet50', pretrained={str(not ON_GPU).lower()}, size={size}}}}}".replace(
+            "resnet50", "resnet50.a1_in1k"
+        )
+    )
+    overrides += [
+        f"rounds.implantation.{it}" for it in (f"epochs={epochs}", f"patience={epochs}", "window=2", f"width={width}")
+    ]
     with workspace() as folder:
-        runs = [run_recipe(SMOKE, folder, [*overrides, f"rounds.implantation.blocks={blocks}"], "smooth") for blocks in (0, "all")]
+        runs = [
+            run_recipe(SMOKE, folder, [*overrides, f"rounds.implantation.blocks={blocks}"], "smooth")
+            for blocks in (0, "all")
+        ]
         vectors, images = (seconds_in(run, "embed", "rank", "smooth") for run in runs)
-        print(f"A to F, {epochs} epochs each, {runs[0].finished()['crop'].counts['ok']} frames: on vectors {vectors:.1f} s, of which the one pass {seconds_in(runs[0], 'embed'):.1f} s; on images {images:.1f} s")
+        print(
+            f"A to F, {epochs} epochs, {runs[0].finished()['crop'].counts['ok']} frames: on images {images:.1f} s; "
+            f"on vectors {vectors:.1f} s, of which the one pass {seconds_in(runs[0], 'embed'):.1f} s"
+        )
     print(f"ratio={images / vectors:.1f}")
 
 

@@ -1,4 +1,4 @@
-"""Do the later rounds beat the first? Five toy clinics with scarce, noisy implantation labels. All of it is synthetic."""
+"""Do the later rounds beat the first? Five synthetic studies with scarce, noisy implantation labels."""
 
 import pandas as pd
 import typer
@@ -18,7 +18,9 @@ def main(seeds: int = 5) -> None:
             run = run_recipe(SMOKE, folder, [*TOY, *STUDY, f"toy.seed={seed}"])
             found.append(metrics_of(run).query("cohort == 'test' and metric == 'auroc'").assign(seed=seed))
             if seed == 0:
-                at_random = run_recipe(SMOKE, folder, [*TOY, *STUDY, "rounds.implantation.batches=random"], "rank-implantation-mae-C")
+                at_random = run_recipe(
+                    SMOKE, folder, [*TOY, *STUDY, "rounds.implantation.batches=random"], "rank-implantation-mae-C"
+                )
                 for name, chain in (("by age", run), ("at random", at_random)):
                     counts = chain.finished()["rank-implantation-mae-C"].counts
                     pairs[name] = counts["pairs"] / counts["batches"]

@@ -18,7 +18,22 @@ from embryoflow.shared.store import Store
 if TYPE_CHECKING:
     from embryoflow.pipelines.checks import Findings
 
-__all__ = ["EmbryoflowError", "Run", "Site", "check", "compare", "compile", "crop", "demo", "export", "rerun", "run", "runs", "score", "show"]
+__all__ = [
+    "EmbryoflowError",
+    "Run",
+    "Site",
+    "check",
+    "compare",
+    "compile",
+    "crop",
+    "demo",
+    "export",
+    "rerun",
+    "run",
+    "runs",
+    "score",
+    "show",
+]
 
 Where = Site | Path | str | None
 SMOKE = RECIPES / "smoke.toml"
@@ -50,7 +65,11 @@ def check(recipe: Path | str, site: Where = None, overrides: Sequence[str] = ())
 
 
 def run(
-    recipe: Path | str, site: Where = None, overrides: Sequence[str] = (), until: str | None = None, quiet: bool = False
+    recipe: Path | str,
+    site: Where = None,
+    overrides: Sequence[str] = (),
+    until: str | None = None,
+    quiet: bool = False,
 ) -> Run:
     """Runs what is not finished yet. `overrides` are KEY=VALUE, as for --set."""
     loaded, place = load_recipe(Path(recipe), overrides), _site(site)
@@ -72,7 +91,12 @@ def demo(site: Where = None, quiet: bool = False) -> Run:
 
 
 def rerun(
-    run: str, step: str, site: Where = None, overrides: Sequence[str] = (), downstream: bool = False, quiet: bool = False
+    run: str,
+    step: str,
+    site: Where = None,
+    overrides: Sequence[str] = (),
+    downstream: bool = False,
+    quiet: bool = False,
 ) -> Run:
     """Does a step's work again from its recorded inputs, in a child run. The earlier run keeps its outputs."""
     parent = show(run, site)
@@ -81,8 +105,14 @@ def rerun(
     forced = graph.named(plan.nodes, step)
     reached = graph.downstream(plan.nodes, forced)
     changed = {node.name for node in plan.nodes if node not in parent.plan.nodes}
-    needed = [node.name for node in graph.upstream(plan.nodes, reached if downstream else forced) if node.name not in reached]
-    kept = {name: it for name, it in parent.finished().items() if name not in reached | graph.downstream(plan.nodes, changed)}
+    needed = [
+        node.name for node in graph.upstream(plan.nodes, reached if downstream else forced) if node.name not in reached
+    ]
+    kept = {
+        name: it
+        for name, it in parent.finished().items()
+        if name not in reached | graph.downstream(plan.nodes, changed)
+    }
     if missing := [name for name in needed if name not in kept]:
         why = "is changed by --set" if missing[0] in changed else f"did not finish in run {parent.id}"
         raise EmbryoflowError(f"{step} cannot run alone: {missing[0]} {why}. Use `embryoflow run`.")
@@ -91,7 +121,10 @@ def rerun(
     wanted = reached if downstream else forced
     engine.finish(child, [node for node in plan.nodes if node.name in wanted], quiet)
     done = child.finished()
-    _record_cached(child, {name: it for name, it in engine.cached_steps(plan.nodes, child.store, done).items() if name not in done})
+    _record_cached(
+        child,
+        {name: it for name, it in engine.cached_steps(plan.nodes, child.store, done).items() if name not in done},
+    )
     return child
 
 

@@ -34,12 +34,20 @@ def model_card(run: Run, node: Node, trainer: Node, metrics: pd.DataFrame) -> st
     used = trainer.inputs.get("samples") or trainer.inputs["outcomes"]
     samples = run.artifact(used.steps, used.output).table(["patient", "embryo", "part", "cohort"])
     data = samples.assign(part=samples["part"].mask(may_learn_from(samples["part"]), "training and validation"))
-    data = data.groupby(["part", "cohort"]).agg(patients=("patient", "nunique"), embryos=("embryo", "nunique")).reset_index()
+    data = (
+        data.groupby(["part", "cohort"])
+        .agg(patients=("patient", "nunique"), embryos=("embryo", "nunique"))
+        .reset_index()
+    )
     results = metrics[(metrics["task"] == task) & (metrics["model"] == model) & (metrics["subgroup"] == "all")]
     results = results[["cohort", "metric", "value", "low", "high", "n", "note"]].round(3)
     start = Weights(**{key: trainer.settings["model"][key] for key in ("backbone", "pretrained")})
     limits = [
-        *(["It was trained on synthetic embryos, and says nothing about real ones."] if "toy" in run.plan.recipe else []),
+        *(
+            ["It was trained on synthetic embryos, and says nothing about real ones."]
+            if "toy" in run.plan.recipe
+            else []
+        ),
         *([] if (samples["part"] == EXTERNAL).any() else ["No external cohort was tested."]),
         "Another incubator, microscope or grader can change its results. Test it on your own patients first.",
         "The figures are means over the fold models; scoring averages those models' answers.",

@@ -28,7 +28,9 @@ class Findings:
 
 
 def _cohorts(intake: Intake) -> pd.DataFrame:
-    frames = intake.frames.groupby("embryo").agg(frames=("frame", "size"), first=("hours", "min"), last=("hours", "max"))
+    frames = intake.frames.groupby("embryo").agg(
+        frames=("frame", "size"), first=("hours", "min"), last=("hours", "max")
+    )
     planes = intake.frames[["embryo", "focal"]].drop_duplicates().merge(intake.embryos[["embryo", "cohort"]])
     rows = [
         {
@@ -37,7 +39,9 @@ def _cohorts(intake: Intake) -> pd.DataFrame:
             "Embryos": len(own),
             "Frames": own["frames"].sum(),
             "Hours": "none" if own["first"].isna().all() else f"{own['first'].min():g} to {own['last'].max():g}",
-            "Planes": some((f"{focal:g}" for focal in sorted(planes["focal"][planes["cohort"] == cohort].unique())), 11),
+            "Planes": some(
+                (f"{focal:g}" for focal in sorted(planes["focal"][planes["cohort"] == cohort].unique())), 11
+            ),
         }
         for cohort, own in intake.embryos.join(frames, on="embryo").groupby("cohort")
     ]
@@ -49,15 +53,26 @@ def _samples(selected: Selected) -> pd.DataFrame:
         if targets.isna().all():
             return f"{len(targets):,}"
         targets = targets.dropna()
-        return f"{len(targets):,} ({targets.sum():,.0f}+)" if targets.isin([0, 1]).all() else f"{len(targets):,} (mean {targets.mean():.3g})"
+        return (
+            f"{len(targets):,} ({targets.sum():,.0f}+)"
+            if targets.isin([0, 1]).all()
+            else f"{len(targets):,} (mean {targets.mean():.3g})"
+        )
 
     by_part = {name: samples.groupby("part")["target"].agg(described) for name, samples in selected.samples.items()}
     return pd.DataFrame(by_part).T.fillna("0").rename_axis("Task").reset_index()
 
 
 def _left_out(left: LeftOut, selected: Selected) -> pd.DataFrame:
-    rows = [(what, why, len(items), some(items, 3)) for (what, why), items in left.table().groupby(["subject", "reason"])["item"]]
-    rows += [(f"embryos, from {name}", why, count, "") for name, funnel in selected.funnels.items() for why, count in funnel.lost.items()]
+    rows = [
+        (what, why, len(items), some(items, 3))
+        for (what, why), items in left.table().groupby(["subject", "reason"])["item"]
+    ]
+    rows += [
+        (f"embryos, from {name}", why, count, "")
+        for name, funnel in selected.funnels.items()
+        for why, count in funnel.lost.items()
+    ]
     return pd.DataFrame(rows, columns=["What", "Why", "Count", "Such as"])
 
 
@@ -65,7 +80,10 @@ def check_data(recipe: Recipe, store: Store, toy: str | None = None) -> Findings
     """Every frame is taken to be usable; a run checks again once it knows. `toy` is where the toy's export lies."""
     findings, left, selected = Findings(), LeftOut(), Selected()
     starts: list[Weights] = [*graph.used_models(recipe), *recipe.pretrain.values()]
-    for find in (recipe.segment.start, *{start.backbone: start.folder for start in starts if start.from_outside}.values()):
+    for find in (
+        recipe.segment.start,
+        *{start.backbone: start.folder for start in starts if start.from_outside}.values(),
+    ):
         with findings.problems.gather():
             find()
     if recipe.toy and toy is None:
@@ -78,7 +96,9 @@ def check_data(recipe: Recipe, store: Store, toy: str | None = None) -> Findings
         for name, settings in recipe.pretrain.items():
             with findings.problems.gather():
                 roles = pretraining.embryo_roles(split, settings)
-                counts = Counter({role: len(pretraining.wanted_rows(boxes, embryos, settings)) for role, embryos in roles.items()})
+                counts = Counter(
+                    {role: len(pretraining.wanted_rows(boxes, embryos, settings)) for role, embryos in roles.items()}
+                )
                 pretraining.require_enough(counts, settings, f"[pretrain.{name}]")
         selecting = graph.select_settings(recipe)
         central = central_frames([boxes], bool(selecting.with_planes))

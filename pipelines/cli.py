@@ -127,7 +127,12 @@ def runs(site: SiteFile = None) -> None:
     from embryoflow.pipelines import api
 
     rows = [
-        (run.id, run.plan.recipe.get("name", ""), f"{run.count_finished()} of {len(run.plan.nodes)}", run.plan.parent or "")
+        (
+            run.id,
+            run.plan.recipe.get("name", ""),
+            f"{run.count_finished()} of {len(run.plan.nodes)}",
+            run.plan.parent or "",
+        )
         for run in api.runs(site)
     ]
     _print_table(["Run", "Recipe", "Steps finished", "Rerun of"], rows) if rows else print("There are no runs.")
@@ -180,7 +185,9 @@ def score(
     images: Annotated[Path, typer.Argument(help="A folder of new embryos' images.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
     sheet: Annotated[Path | None, typer.Option(help="Their cycles, and their ages if the model uses age.")] = None,
-    pattern: Annotated[str | None, typer.Option(help="Where the names differ from those the model was trained on.")] = None,
+    pattern: Annotated[
+        str | None, typer.Option(help="Where the names differ from those the model was trained on.")
+    ] = None,
     start_hours: float | None = None,
     interval_minutes: float | None = None,
 ) -> None:
@@ -194,7 +201,9 @@ def score(
 
 @app.command()
 def compare(
-    predictions: Annotated[Path, typer.Argument(help="CSV or Parquet: task, model, fold, patient, embryo, target, prediction.")],
+    predictions: Annotated[
+        Path, typer.Argument(help="CSV or Parquet: task, model, fold, patient, embryo, target, prediction.")
+    ],
     output: Folder,
     kind: Annotated[Kind | None, typer.Option(help="By default, inferred from the targets.")] = None,
     resamples: Annotated[int, typer.Option(min=100, max=100_000)] = 2000,
@@ -211,7 +220,7 @@ def compare(
 @app.command()
 def step(
     name: str,
-    run: Annotated[str, typer.Option()],
+    run_id: Annotated[str, typer.Option()],  # torchrun would take --run for its own --run-path
     store: Annotated[str, typer.Option()],
     endpoint: str | None = None,
     order: Annotated[str | None, typer.Option(help="The recipe, for a compiled pipeline's first step.")] = None,
@@ -220,7 +229,7 @@ def step(
     from embryoflow.pipelines.site import Site
     from embryoflow.pipelines.worker import work
 
-    work(name, run, Site(store=store, endpoint=endpoint).open_store(), order)
+    work(name, run_id, Site(store=store, endpoint=endpoint).open_store(), order)
 
 
 def main() -> None:

@@ -39,7 +39,9 @@ def _export_model(run: Run, node: Node, folder: Path, metrics: pd.DataFrame) -> 
         for output in ("teacher", "theta"):
             tables = folder.parents[2] / "rounds" / folder.parent.name
             tables.mkdir(parents=True, exist_ok=True)
-            (tables / f"{folder.name}-{output}.csv").write_text(as_csv(run.artifact((node.name,), output).table()), "utf-8")
+            (tables / f"{folder.name}-{output}.csv").write_text(
+                as_csv(run.artifact((node.name,), output).table()), "utf-8"
+            )
     (folder / CARD).write_text(model_card(run, node, trainer, metrics), "utf-8")
 
 
@@ -49,7 +51,9 @@ def _write(run: Run, folder: Path) -> None:
     split = run.artifact(("split",), "split").table(["embryo", "patient", "part"])
     (folder / "split.csv").write_text(as_csv(split), "utf-8")
     (folder / "left_out.csv").write_text(as_csv(run.artifact(("ingest",), "left_out").table()), "utf-8")
-    metrics = pd.read_csv(io.BytesIO(run.artifact(("evaluate",), "metrics").read()), dtype={"task": "str", "model": "str"})
+    metrics = pd.read_csv(
+        io.BytesIO(run.artifact(("evaluate",), "metrics").read()), dtype={"task": "str", "model": "str"}
+    )
     if run.node("segment").settings["method"] != "shipped":
         _copy(run.artifact(("segment",), "segmenter"), folder / "segmenter")
     for node in run.plan.nodes:
@@ -57,7 +61,10 @@ def _write(run: Run, folder: Path) -> None:
             _export_model(run, node, folder, metrics)
         for output in ("encoder", "huggingface") if node.component == "pretrain" else ():
             if (weights := run.artifact((node.name,), output)).files:
-                _copy(weights, folder / "encoders" / node.name.removeprefix("pretrain-") / output.replace("encoder", "timm"))
+                _copy(
+                    weights,
+                    folder / "encoders" / node.name.removeprefix("pretrain-") / output.replace("encoder", "timm"),
+                )
 
 
 def export_run(run: Run, folder: Path) -> Path:
@@ -68,7 +75,9 @@ def export_run(run: Run, folder: Path) -> Path:
         names = sorted(path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file())
         earlier = set((folder / MARK).read_text().splitlines()) if (folder / MARK).exists() else set()
         if foreign := [name for name in names if name not in earlier and (folder / name).exists()]:
-            raise EmbryoflowError(f"{folder / foreign[0]} is not from an earlier export. Export run {run.id} to another folder.")
+            raise EmbryoflowError(
+                f"{folder / foreign[0]} is not from an earlier export. Export run {run.id} to another folder."
+            )
         (folder / MARK).write_text("\n".join(sorted(earlier | set(names))))
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

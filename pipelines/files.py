@@ -48,7 +48,7 @@ def validated(kind: type[S], data: dict[str, Any], name: str) -> S:
     try:
         return kind.model_validate(data)
     except ValidationError as error:
-        problems = {}
+        problems: dict[str, str] = {}
         for fault in error.errors():
             where = ".".join(str(part) for part in fault["loc"] if not any(mark in str(part) for mark in "[-"))
             message = fault["msg"].removeprefix("Value error, ").replace("Field required", "This key is missing")

@@ -56,13 +56,19 @@ def part(kind: type[S], entry: Settings) -> S:
 
 
 def ingest_settings(recipe: Recipe) -> IngestSettings:
-    columns = {name for entries in (recipe.tasks, recipe.rounds) for it in entries.values() for name in it.sheet_columns}
+    columns = {
+        name for entries in (recipe.tasks, recipe.rounds) for it in entries.values() for name in it.sheet_columns
+    }
     return IngestSettings(sources=recipe.sources, columns=tuple(sorted(columns)), **recipe.ingest.model_dump())
 
 
 def select_settings(recipe: Recipe) -> SelectSettings:
     starts = [it.backbone for it in (*used_models(recipe), *recipe.pretrain.values()) if it.from_outside]
-    planes = [name for name, task in recipe.tasks.items() if any(it.view == "planes" for it in recipe.models_of(task).values())]
+    planes = [
+        name
+        for name, task in recipe.tasks.items()
+        if any(it.view == "planes" for it in recipe.models_of(task).values())
+    ]
     return SelectSettings(
         tasks={name: part(Task, task) for name, task in recipe.tasks.items()},
         rounds={name: part(Outcomes, rounds) for name, rounds in recipe.rounds.items()},
@@ -74,7 +80,12 @@ def select_settings(recipe: Recipe) -> SelectSettings:
 
 
 def used_models(recipe: Recipe) -> list[Model]:
-    return [model for entries in (recipe.tasks, recipe.rounds) for it in entries.values() for model in recipe.models_of(it).values()]
+    return [
+        model
+        for entries in (recipe.tasks, recipe.rounds)
+        for it in entries.values()
+        for model in recipe.models_of(it).values()
+    ]
 
 
 class _Builder:
@@ -144,7 +155,10 @@ class _Builder:
             )
             inputs = self._pixels(model) | {"samples": link("select", f"samples-{name}")}
             for blocks in settings.stored_cuts:
-                frames, embed = link("select", f"frames-{task.selection}"), EmbedSettings(model=model, blocks=blocks)
+                frames, embed = (
+                    link("select", f"frames-{task.selection}"),
+                    EmbedSettings(model=model, blocks=blocks),
+                )
                 inputs[f"features/{blocks}"] = self._embed(model_name, embed, task.selection, frames)
             step = self.add(f"finetune-{name}-{model_name}", settings, inputs)
             self.report(step, f"{name}/{model_name}", "predictions", "picture", "history")
@@ -156,7 +170,10 @@ class _Builder:
             ranking["blocks"] = written.blocks[0] if written.blocks else entry.blocks
             inputs = self._pixels(model) | links(self.crop, "boxes") | outcomes
             if ranking["blocks"] == 0:
-                embed, span = EmbedSettings(model=model, blocks=0, hours=entry.hours), "all{:g}to{:g}h".format(*entry.hours)
+                embed, span = (
+                    EmbedSettings(model=model, blocks=0, hours=entry.hours),
+                    "all{:g}to{:g}h".format(*entry.hours),
+                )
                 inputs["features"] = self._embed(model_name, embed, span, inputs["boxes"])
             for first, second in list(zip(ascii_uppercase[::2], ascii_uppercase[1::2], strict=True))[: entry.rounds]:
                 settings = RankSettings(model=model, hours=entry.hours, **ranking)
@@ -174,7 +191,10 @@ class _Builder:
 
     def evaluate(self) -> None:
         recipe = self.recipe
-        cards = {name: TaskCard(kind=task.kind, stages=tuple(it[0] for it in task.stages)) for name, task in recipe.tasks.items()}
+        cards = {
+            name: TaskCard(kind=task.kind, stages=tuple(it[0] for it in task.stages))
+            for name, task in recipe.tasks.items()
+        }
         cards |= {name: TaskCard(kind="rounds", outside=tuple(entry.scores)) for name, entry in recipe.rounds.items()}
         settings = EvaluateSettings(
             title=recipe.name,

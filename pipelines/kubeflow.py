@@ -47,7 +47,9 @@ def run_locally(run: Run, nodes: Sequence[Node], log: TextIO) -> None:
         _chain(nodes, task_of, one_by_one=True)
 
     with tempfile.TemporaryDirectory(prefix="embryoflow-") as folder, redirect_stdout(log):
-        local.init(local.SubprocessRunner(use_venv=False), f"{folder}/tasks", f"{folder}/workspace", raise_on_error=False)
+        local.init(
+            local.SubprocessRunner(use_venv=False), f"{folder}/tasks", f"{folder}/workspace", raise_on_error=False
+        )
         logging.disable(logging.ERROR)
         try:
             pipeline()
@@ -60,7 +62,9 @@ def _container(node: Node, site: Site, order: str | None) -> Any:
     image = site.images.torch if node.component in NEEDS_TORCH else site.images.light
 
     def component() -> dsl.ContainerSpec:
-        return dsl.ContainerSpec(image=image, command=["embryoflow"], args=command + (["--order", order] if order else []))
+        return dsl.ContainerSpec(
+            image=image, command=["embryoflow"], args=command + (["--order", order] if order else [])
+        )
 
     component.__name__ = node.name
     return dsl.container_component(component)

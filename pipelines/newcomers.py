@@ -21,9 +21,15 @@ def _convention(scoring: Scoring, names: pd.Series) -> dict[str, Any]:
     layout = layouts.recognise(names)
     for convention in scoring.conventions:
         pattern = convention.get("pattern")
-        if names.str.contains(layouts.expression(pattern)).all() if pattern else convention.get("layout", "stills") == layout:
+        if (
+            layouts.all_fit(names, [pattern])
+            if pattern
+            else convention.get("layout", "stills") == layout
+        ):
             return convention
-    return {key: value for key, value in scoring.conventions[0].items() if key in ("columns", "encoding")} | {"layout": layout}
+    return {key: value for key, value in scoring.conventions[0].items() if key in ("columns", "encoding")} | {
+        "layout": layout
+    }
 
 
 def _columns(sheet: str, convention: dict[str, Any], store: Store) -> dict[str, str]:
@@ -35,14 +41,18 @@ def _columns(sheet: str, convention: dict[str, Any], store: Store) -> dict[str, 
     return {role: name for role, name in names.items() if found.has(name)}
 
 
-def read(scoring: Scoring, images: Path, sheet: Path | None, given: dict[str, Any]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def read(
+    scoring: Scoring, images: Path, sheet: Path | None, given: dict[str, Any]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The frames, and by embryo its `cycle` and `age`. An embryo with no row in the sheet stays."""
     store, folder = Store("/"), str(images.resolve())
     files = layouts.list_files(store, folder)
     convention = _convention(scoring, layouts.images_among(files, folder)["name"]) | given
     location = str(Path(sheet).resolve()) if sheet else None
     columns = _columns(location, convention, store) if location else {}
-    source = validated(Source, convention | {"name": "new", "images": folder, "sheet": location, "columns": columns}, "score")
+    source = validated(
+        Source, convention | {"name": "new", "images": folder, "sheet": location, "columns": columns}, "score"
+    )
     frames, strays = read_frames(source, files)
     if len(strays):
         raise EmbryoflowError(f"{len(strays):,} images do not fit the pattern: {some(strays, 3)}.")

@@ -25,7 +25,9 @@ def scoring_of(run: Run, node: Node) -> Scoring:
     return Scoring(
         cropping=Cropping(**run.plan.recipe.get("crop", {})),
         smoothing=SmoothSettings(**node.settings) if node.component == "smooth" else None,
-        conventions=[{key: source[key] for key in CONVENTIONS if key in source} for source in run.plan.recipe["sources"]],
+        conventions=[
+            {key: source[key] for key in CONVENTIONS if key in source} for source in run.plan.recipe["sources"]
+        ],
     )
 
 

@@ -45,8 +45,14 @@ class TaskEntry(Task, Search):
     def suits(self, model: Model) -> bool:
         if model.backbone == AGE:
             return self.kind in ("binary", "regression")
-        views = {"frames": True, "clip": bool(self.video), "planes": not self.video and self.kind in ("stage", "binary", "regression")}
-        return views[model.view] and {"softmax": "stage", "medsam": "components"}.get(model.head, self.kind) == self.kind
+        views = {
+            "frames": True,
+            "clip": bool(self.video),
+            "planes": not self.video and self.kind in ("stage", "binary", "regression"),
+        }
+        return (
+            views[model.view] and {"softmax": "stage", "medsam": "components"}.get(model.head, self.kind) == self.kind
+        )
 
 
 class RoundsEntry(Outcomes, Ranking):
@@ -87,7 +93,11 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _names_refer_to_something(self) -> Self:
-        for kind, names in (("sources", [source.name for source in self.sources]), ("tasks and rounds", [*self.tasks, *self.rounds]), ("models", [*self.models])):
+        for kind, names in (
+            ("sources", [source.name for source in self.sources]),
+            ("tasks and rounds", [*self.tasks, *self.rounds]),
+            ("models", [*self.models]),
+        ):
             if len({name.casefold() for name in names}) < len(names):
                 raise ValueError(f"Two {kind} have the same name.")
         if self.toy is None and any(source.images.startswith(TOY) for source in self.sources):

@@ -34,10 +34,14 @@ class Footage:
 
     def __init__(self, frames: pd.DataFrame, hours: tuple[float, float] | None, cropper: Cropper) -> None:
         if hours and frames["hours"].isna().all():
-            raise EmbryoflowError("This model needs hours. Give a --pattern with {hours}, or --start-hours and --interval-minutes.")
+            raise EmbryoflowError(
+                "This model needs hours. Give a --pattern with {hours}, or --start-hours and --interval-minutes."
+            )
         frames = frames[frames["hours"].between(*hours)] if hours else frames
         if frames.empty:
-            raise EmbryoflowError("This model needs frames from {:g} to {:g} h, and there are none.".format(*hours or ()))
+            raise EmbryoflowError(
+                "This model needs frames from {:g} to {:g} h, and there are none.".format(*hours or ())
+            )
         done = []
         with progress("crop", len(frames), "frames") as bar:
             for batch in cropper.crop(frames):
@@ -55,7 +59,9 @@ class Footage:
 
 
 @torch.no_grad()
-def _task_answers(learner: Learner, folds: list[torch.nn.Module], samples: pd.DataFrame, footage: Footage) -> np.ndarray:
+def _task_answers(
+    learner: Learner, folds: list[torch.nn.Module], samples: pd.DataFrame, footage: Footage
+) -> np.ndarray:
     """(folds, samples, answers)."""
     task, frames, found = learner.description.task, frames_of(samples, learner.description.model.view), []
     for rows in in_batches(np.arange(len(samples)), usual_batch(task)):
@@ -70,7 +76,9 @@ def _task_answers(learner: Learner, folds: list[torch.nn.Module], samples: pd.Da
     return np.concatenate(found, axis=1)
 
 
-def _score_task(folder: Path, frames: pd.DataFrame, embryos: pd.DataFrame, cropper: Cropper) -> tuple[pd.DataFrame, pd.Series, bool]:
+def _score_task(
+    folder: Path, frames: pd.DataFrame, embryos: pd.DataFrame, cropper: Cropper
+) -> tuple[pd.DataFrame, pd.Series, bool]:
     """Each fold's answers, why other embryos have none, and whether lower is better."""
     learner, folds = Learner.load(folder)
     task, model = learner.description.task, learner.description.model
@@ -79,10 +87,14 @@ def _score_task(folder: Path, frames: pd.DataFrame, embryos: pd.DataFrame, cropp
     footage = Footage(frames, span, cropper)
     reasons, samples = footage.failures(), footage.central
     if each_frame:
-        samples = samples.assign(frames=samples["frame"].to_numpy()[:, None].tolist(), sample=samples["moment"].astype("str"))
+        samples = samples.assign(
+            frames=samples["frame"].to_numpy()[:, None].tolist(), sample=samples["moment"].astype("str")
+        )
     else:
         filmed = samples["embryo"].duplicated(keep=False) & (asked is None)
-        reasons = pd.Series("several frames, but the model is of stills", samples["embryo"][filmed].unique()).combine_first(reasons)
+        reasons = pd.Series(
+            "several frames, but the model is of stills", samples["embryo"][filmed].unique()
+        ).combine_first(reasons)
         samples = task_frames(task, samples[~filmed], "this model").assign(sample="")
     samples = (with_planes(samples) if model.view == "planes" else samples).join(embryos["age"], on="embryo")
     if task.age or model.backbone == AGE:
@@ -91,11 +103,16 @@ def _score_task(folder: Path, frames: pd.DataFrame, embryos: pd.DataFrame, cropp
     answered = [samples.head(0).assign(prediction=np.nan)]
     for answers in _task_answers(learner, folds, samples, footage) if len(samples) else ():
         labels = [f"{name} " for name in task.masks] if task.kind == "components" else [""]
-        answered += [samples.assign(sample=label + samples["sample"], prediction=column) for label, column in zip(labels, answers.T, strict=True)]
+        answered += [
+            samples.assign(sample=label + samples["sample"], prediction=column)
+            for label, column in zip(labels, answers.T, strict=True)
+        ]
     return pd.concat(answered), reasons, task.better == "lower"
 
 
-def _score_rounds(folder: Path, smoothing: SmoothSettings, frames: pd.DataFrame, cropper: Cropper) -> tuple[pd.DataFrame, pd.Series]:
+def _score_rounds(
+    folder: Path, smoothing: SmoothSettings, frames: pd.DataFrame, cropper: Cropper
+) -> tuple[pd.DataFrame, pd.Series]:
     """Each fold's integrated score at every frame."""
     description, backbone, rankers = network.load(folder)
     footage = Footage(frames, smoothing.hours, cropper)
@@ -108,7 +125,9 @@ def _score_rounds(folder: Path, smoothing: SmoothSettings, frames: pd.DataFrame,
     scored = pd.concat(central.assign(fold=fold, score=score) for fold, score in enumerate(scores))
     untaught = pd.Series("no frame of these hours was trained on", scored["embryo"][scored["score"].isna()].unique())
     integrated = moving_average(scored.dropna(subset="score"), smoothing.alpha)
-    return integrated.rename(columns={"score": "prediction"}).assign(sample=""), untaught.combine_first(footage.failures())
+    return integrated.rename(columns={"score": "prediction"}).assign(sample=""), untaught.combine_first(
+        footage.failures()
+    )
 
 
 def _over_folds(answers: pd.DataFrame) -> pd.DataFrame:
@@ -116,20 +135,33 @@ def _over_folds(answers: pd.DataFrame) -> pd.DataFrame:
     return grouped.agg(prediction="mean", spread="std").reset_index()
 
 
-def score_frames(folder: Path, scoring: Scoring, frames: pd.DataFrame, embryos: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+def score_frames(
+    folder: Path, scoring: Scoring, frames: pd.DataFrame, embryos: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """The scores, and a ranking model's by hour. An embryo that cannot be scored has a status, and no number."""
     cropper = Cropper(Segmenter.load(folder / "segmenter" / TENSORS), scoring.cropping, Store("/"))
     by_hour, lower_first = None, False
     if scoring.smoothing:
         answers, reasons = _score_rounds(folder, scoring.smoothing, frames, cropper)
         by_hour = _over_folds(answers).drop(columns="sample")
-        answers = answers[answers["hours"] <= scoring.smoothing.test_hours].drop_duplicates(["fold", "embryo"], keep="last")
+        answers = answers[answers["hours"] <= scoring.smoothing.test_hours].drop_duplicates(
+            ["fold", "embryo"], keep="last"
+        )
     else:
         answers, reasons, lower_first = _score_task(folder, frames, embryos, cropper)
     scores = embryos[["cycle"]].reset_index().merge(_over_folds(answers), how="left", on="embryo")
-    scores["status"] = scores["embryo"].map(reasons).astype("str").fillna(NO_FRAME).where(scores["prediction"].isna(), OK)
+    scores["status"] = (
+        scores["embryo"].map(reasons).astype("str").fillna(NO_FRAME).where(scores["prediction"].isna(), OK)
+    )
     one_each = not scores["sample"].fillna("").any()
-    columns = ["embryo", *["sample"] * (not one_each), "status", "prediction", "spread", *["hours"] * int(scores["hours"].notna().any())]
+    columns = [
+        "embryo",
+        *["sample"] * (not one_each),
+        "status",
+        "prediction",
+        "spread",
+        *["hours"] * int(scores["hours"].notna().any()),
+    ]
     if one_each and scores["cycle"].notna().any():
         scores["rank"] = scores.groupby("cycle")["prediction"].rank("min", ascending=lower_first).astype("Int64")
         columns += ["cycle", "rank"]

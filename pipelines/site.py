@@ -30,4 +30,8 @@ def load_site(path: Path | None) -> Site:
     if path is None:
         return Site()
     site = validated(Site, read_toml(path), path.name)
-    return site.model_copy(update={"store": anchored(site.store, path.parent)}) if "store" in site.model_fields_set else site
+    return (
+        site.model_copy(update={"store": anchored(site.store, path.parent)})
+        if "store" in site.model_fields_set
+        else site
+    )

@@ -50,7 +50,9 @@ class Keyed:
 
     @classmethod
     def within(cls, run: Run, node: Node) -> "Keyed":
-        return cls.of(node, run.store, {alias: run.artifact(link.steps, link.output) for alias, link in node.inputs.items()})
+        return cls.of(
+            node, run.store, {alias: run.artifact(link.steps, link.output) for alias, link in node.inputs.items()}
+        )
 
     @property
     def folder(self) -> str:
@@ -96,9 +98,22 @@ def _versions() -> dict[str, str]:
 
 def _work(run: Run, keyed: Keyed) -> None:
     node, started, clock = keyed.node, datetime.now(UTC), time.monotonic()
-    folder, checkpoints = f"{keyed.folder}/{started:%Y%m%d-%H%M%S}-{secrets.token_hex(4)}", f"{keyed.folder}/checkpoints"
+    folder, checkpoints = (
+        f"{keyed.folder}/{started:%Y%m%d-%H%M%S}-{secrets.token_hex(4)}",
+        f"{keyed.folder}/checkpoints",
+    )
     with _scratch(run.store) as scratch:
-        step = Step(node.name, keyed.settings, keyed.inputs, run.store, folder, checkpoints, scratch, run.plan.resources, run.finished)
+        step = Step(
+            node.name,
+            keyed.settings,
+            keyed.inputs,
+            run.store,
+            folder,
+            checkpoints,
+            scratch,
+            run.plan.resources,
+            run.finished,
+        )
         import_module(f"embryoflow.components.{node.component}.run").run(step)
     if int(os.environ.get("RANK", 0)) and component_of(node).distributed:
         return

@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 
 def crop(
-    images: Path, output: Path, cropping: Cropping | None = None, pattern: str | None = None, segmenter: Path | None = None
+    images: Path,
+    output: Path,
+    cropping: Cropping | None = None,
+    pattern: str | None = None,
+    segmenter: Path | None = None,
 ) -> Counter[str]:
     """Writes crops/, crops.csv and contact sheets, and returns how many frames got each status.
 
@@ -32,7 +36,9 @@ def crop(
     if output.is_relative_to(images):
         files = files[~files["name"].str.startswith(f"{output.relative_to(images).as_posix()}/")]
     frames = layouts.images_among(files, str(images))
-    placed = positions(layouts.fields(frames["name"], [pattern] if pattern else layouts.LAYOUTS[layouts.recognise(frames["name"])]))
+    placed = positions(
+        layouts.fields(frames["name"], [pattern] if pattern else layouts.LAYOUTS[layouts.recognise(frames["name"])])
+    )
     placed = placed[~placed.duplicated(["embryo", "moment", "focal"], keep=False)].reindex(frames.index)
     frames = frames.assign(
         path=f"{images}/" + frames["name"],
@@ -66,7 +72,9 @@ def score(
     if output and sheet and Path(output).resolve() == Path(sheet).resolve():
         raise EmbryoflowError(f"The scores would replace {sheet}. Choose another file.")
     given = {"pattern": pattern, "start_hours": start_hours, "interval_minutes": interval_minutes}
-    frames, embryos = newcomers.read(scoring, Path(images), sheet, {key: it for key, it in given.items() if it is not None})
+    frames, embryos = newcomers.read(
+        scoring, Path(images), sheet, {key: it for key, it in given.items() if it is not None}
+    )
     from embryoflow.pipelines.scoring import score_frames
 
     scores, by_hour = score_frames(Path(model), scoring, frames, embryos)
@@ -79,7 +87,11 @@ def score(
 
 
 def compare(
-    predictions: Path, output: Path, kind: ReportedKind | None = None, resamples: int = 2000, encoding: str = "utf-8-sig"
+    predictions: Path,
+    output: Path,
+    kind: ReportedKind | None = None,
+    resamples: int = 2000,
+    encoding: str = "utf-8-sig",
 ) -> "pd.DataFrame":
     """Writes report.html, metrics.csv and comparisons.csv, and returns the headline table."""
     from embryoflow.components.evaluate import outside, report

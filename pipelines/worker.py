@@ -35,9 +35,20 @@ def work(name: str, run_id: str, store: Store, order: str | None = None) -> None
         if steps.reuse(run, steps.Keyed.within(run, node)):
             return
         launch = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"]
-        os.execv(sys.executable, [sys.executable, *launch, "-m", "embryoflow.pipelines", *arguments(name, run.id, store)])
+        os.execv(
+            sys.executable,
+            [sys.executable, *launch, "-m", "embryoflow.pipelines", *arguments(name, run.id, store)],
+        )
     steps.execute(run, node)
 
 
 def arguments(name: str, run_id: str, store: Store) -> list[str]:
-    return ["step", name, "--run", run_id, "--store", store.root, *(["--endpoint", store.endpoint] if store.endpoint else [])]
+    return [
+        "step",
+        name,
+        "--run-id",
+        run_id,
+        "--store",
+        store.root,
+        *(["--endpoint", store.endpoint] if store.endpoint else []),
+    ]

@@ -53,7 +53,7 @@ class Backbone(nn.Module):
         self.trunk.requires_grad_(False)
         self.to(device())
         if view != "clip":
-            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.to(memory_format=torch.channels_last)
 
     def _arranged(self, images: Tensor) -> Tensor:
         if self.view == "planes":

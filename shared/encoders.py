@@ -94,7 +94,7 @@ def load_whole(network: nn.Module, state: Mapping[str, Tensor], source: Path) ->
 
 
 def describe(weights: Weights, folder: Path | None) -> Architecture:
-    config = read_config(folder) if folder else {"architecture": weights.backbone.partition(".")[0]}
+    config: dict[str, Any] = read_config(folder) if folder else {"architecture": weights.backbone.partition(".")[0]}
     eps = config.get("layer_norm_eps")
     if config.get("model_type") in huggingface.MODEL_TYPES:
         size = weights.size or config["image_size"]
@@ -103,9 +103,9 @@ def describe(weights: Weights, folder: Path | None) -> Architecture:
     name = config.get("architecture")
     if name is None:
         raise EmbryoflowError(f"{weights.backbone} is not in timm's format, nor a ViTMAE or DINOv2 checkpoint.")
-    if not timm.is_model(name):
+    if not timm.is_model(name) or (known := timm.get_pretrained_cfg(name)) is None:
         raise EmbryoflowError(f'timm has no network "{name}". {suggest(name, timm.list_models())}')
-    usual = timm.get_pretrained_cfg(name).to_dict()
+    usual = known.to_dict()
     feeding = usual | config.get("pretrained_cfg", {})
     size = weights.size or feeding["input_size"][-1]
     args = config.get("model_args", {}) | weights.args | ({"img_size": size} if usual["fixed_input_size"] else {})

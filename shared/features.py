@@ -52,7 +52,10 @@ class StoredFeatures:
             places = np.searchsorted(stored, asked.ravel())
             assert (stored[places] == asked.ravel()).all()
             which = np.searchsorted(starts, places, "right") - 1
-            rows = [files[file]["features"][row] for file, row in zip(which.tolist(), (places - starts[which]).tolist(), strict=True)]
+            rows = [
+                files[file]["features"][row]
+                for file, row in zip(which.tolist(), (places - starts[which]).tolist(), strict=True)
+            ]
             return torch.stack(rows).to(device()).unflatten(0, asked.shape)
 
         if len(unique) * files[0]["features"][0].nbytes > HELD_BYTES:

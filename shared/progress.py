@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def cores() -> int:
@@ -23,9 +24,7 @@ def progress(label: str, total: int | None, unit: str, **options: Any) -> tqdm:
     return tqdm(desc=label, total=total, unit=f" {unit}", delay=2, mininterval=1, bar_format=layout, **options)
 
 
-def in_threads(
-    work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
-) -> Iterator[Result]:
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None) -> Iterator[Result]:
     """`map` in threads, in order, and never more than a few items ahead of the reader."""
     threads = threads or cores()
     pending: deque[Future[Result]] = deque()

@@ -1,7 +1,7 @@
 """The networks that find the embryo in a frame, and their file."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -45,7 +45,7 @@ class Segmenter(nn.Module):
             import timm
 
             name = f"local-dir:{start}" if start else "inception_v3"
-            encoder = timm.create_model(name, pretrained=bool(start), features_only=True, in_chans=1)
+            encoder: Any = timm.create_model(name, pretrained=bool(start), features_only=True, in_chans=1)
             self.encoder, self.decoder = encoder, unet.Decoder(encoder.feature_info.channels(), (32, 64, 128, 256))
         elif design.network == "erlich":
             widths = (64, 128, 256, 512, 1024)

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 import pandas as pd
@@ -15,7 +15,8 @@ from embryoflow.shared.store import Store
 
 MAX_BYTES = 200_000_000
 HEADER_WITHIN = 30  # rows
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+MERGING = (".xlsx", ".xlsm", ".xlsb", ".xls")  # formats whose merged cells the reader reports
+WORKBOOKS = (*MERGING, ".ods")
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nd", "n.d.", "nan", "null", "none"})
 
 Rows = list[Sequence[object]]
@@ -62,7 +63,8 @@ def read_sheet(
     if is_workbook and len(headers) > 1:
         raise EmbryoflowError(f'{name} has a column "{key}" on {some(headers)}. Name one with `worksheet`.')
     label = max(headers, key=lambda label: len(readings[label][headers[label]]))
-    return _sheet(name, readings[label], headers[label])
+    sheet = _sheet(name, readings[label], headers[label])
+    return replace(sheet, cells=sheet.cells[sheet.column(key).map(plain) != plain(key)])  # a header, repeated
 
 
 def read_file(store: Store, location: str) -> bytes:
@@ -79,12 +81,17 @@ def read_file(store: Store, location: str) -> bytes:
 
 def _worksheets(name: str, data: bytes, wanted: str | None) -> Iterator[tuple[str, Rows]]:
     try:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data), load_merged_cells=False)
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
         titles = [title for title in workbook.sheet_names if wanted is None or plain(title) == plain(wanted)]
         if not titles:
             raise EmbryoflowError(f'{name} has no worksheet "{wanted}". {suggest(str(wanted), workbook.sheet_names)}')
         for title in titles:
-            yield title, list(workbook.get_sheet_by_name(title).to_python(skip_empty_area=False))
+            page = workbook.get_sheet_by_name(title, load_merged_cells=name.lower().endswith(MERGING))
+            rows = page.to_python(skip_empty_area=False)
+            for (top, column), (bottom, _) in page.merged_cell_ranges or ():  # one patient over her embryos' rows
+                for row in rows[top + 1 : bottom + 1]:
+                    row[column : column + 1] = rows[top][column : column + 1]
+            yield title, list(rows)
     except CalamineError as error:
         raise EmbryoflowError(f"{name} cannot be read as a workbook: {error}.") from error
 
@@ -94,7 +101,10 @@ def _separations(name: str, data: bytes, encoding: str) -> Iterator[tuple[str, R
         text = data.decode(encoding)
         for separator in ",;\t|":
             if separator == "," or separator in text[:10_000]:
-                yield separator, list(csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True))
+                yield (
+                    separator,
+                    list(csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)),
+                )
     except (UnicodeError, LookupError, csv.Error) as error:
         raise EmbryoflowError(
             f'{name} cannot be read as {encoding} text ({error}). Save it as "CSV UTF-8", or name its encoding, '
@@ -120,7 +130,7 @@ def _sheet(name: str, rows: Rows, header_row: int) -> Sheet:
             raise EmbryoflowError(
                 f"{name}, row {number} has more cells than its header. A value may hold the separator: quote it."
             )
-        if any(cells) and cells != header:
+        if any(cells):
             body[number] = (cells + [""] * len(header))[: len(header)]
     return Sheet(name, header, pd.DataFrame(body.values(), list(body), range(len(header)), dtype="str"))
 

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-SOURCES = sorted(path.relative_to(ROOT) for room in ("pipelines", "components", "shared") for path in (ROOT / room).rglob("*.py"))
+SOURCES = sorted(
+    path.relative_to(ROOT) for room in ("pipelines", "components", "shared") for path in (ROOT / room).rglob("*.py")
+)
 
 
 def imports(path):

@@ -52,8 +52,10 @@ class Cropper:
 
     def _look(self, pictures: Sequence[tuple[np.ndarray, float, float]]) -> Iterator[Outline]:
         """Contours come as fractions of the picture's width and height."""
+        if not pictures:
+            return
         design = self.segmenter.design
-        probabilities = self.segmenter.probabilities([design.thumbnail(*picture) for picture in pictures]) if pictures else []
+        probabilities = self.segmenter.probabilities([design.thumbnail(*picture) for picture in pictures])
         for (grey, _, _), probability in zip(pictures, probabilities, strict=True):
             height, width = design.extent(grey.shape)
             status, certainty, contour = outline(probability[:height, :width])

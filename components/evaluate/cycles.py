@@ -14,7 +14,9 @@ def concordance(rows: pd.DataFrame) -> tuple[float, int]:
 
 def kendall_w(rows: pd.DataFrame) -> float:
     """How far the fold models agree on the order within a cycle, averaged over cycles. Corrected for ties."""
-    scores = rows.dropna(subset="cycle").pivot(index=["patient", "cycle", "embryo"], columns="fold", values="prediction")
+    scores = rows.dropna(subset="cycle").pivot(
+        index=["patient", "cycle", "embryo"], columns="fold", values="prediction"
+    )
     if scores.shape[1] < 2:
         return np.nan
     cycle = ["patient", "cycle"]

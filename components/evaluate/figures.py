@@ -17,7 +17,14 @@ GREY, BLUE = "#8a939e", "#2f6fb0"
 COLOURS = [BLUE, "#d9822b", "#2e9a6b", "#c0455a", "#7d5bb5", "#7a5a3c", "#d072b4", "#2aa6b8", "#9a9a22", "#222"]
 
 matplotlib.rcParams.update(
-    {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "legend.fontsize": 8}
+    {
+        "text.parse_math": False,
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "legend.frameon": False,
+        "legend.fontsize": 8,
+    }
 )
 
 
@@ -44,7 +51,13 @@ def _short(name: object) -> str:
 def bars(overall: pd.DataFrame, title: str) -> bytes:
     """Fold mean with its SEM as a thick line, and the bootstrap's interval as a thin one."""
     axes, places = _axes(title, "", max(2.0, 0.9 + 0.3 * len(overall))), np.arange(len(overall))
-    axes.barh(places, overall["value"], 0.62, color=[GREY if model in FLOORS else BLUE for model in overall.index], alpha=0.6)
+    axes.barh(
+        places,
+        overall["value"],
+        0.62,
+        color=[GREY if model in FLOORS else BLUE for model in overall.index],
+        alpha=0.6,
+    )
     axes.hlines(places, overall["low"], overall["high"], "black", linewidth=0.8)
     axes.hlines(places, overall["value"] - overall["sem"], overall["value"] + overall["sem"], "black", linewidth=3.5)
     axes.set_yticks(places, [_short(model) for model in overall.index])
@@ -67,14 +80,26 @@ def calibration(curves: dict[str, pd.DataFrame]) -> bytes:
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     for model, rows in curves.items():
         bins = rows["prediction"].rank(pct=True).mul(np.clip(len(rows) // 20, 2, 10)).apply(np.ceil)
-        axes.plot(*rows.groupby(bins)[["prediction", "target"]].mean().to_numpy().T, "o-", label=_short(model), markersize=4)
+        axes.plot(
+            *rows.groupby(bins)[["prediction", "target"]].mean().to_numpy().T,
+            "o-",
+            label=_short(model),
+            markersize=4,
+        )
     return _png(axes, legend=True)
 
 
 def predicted_against_true(rows: pd.DataFrame) -> bytes:
     axes, span = _axes("True", "Predicted"), [rows["target"].min(), rows["target"].max()]
     axes.plot(span, span, ":", color=GREY)
-    axes.plot(rows["target"], rows["prediction"], "o", markersize=4, alpha=float(np.clip(50 / len(rows), 0.05, 0.6)), markeredgewidth=0)
+    axes.plot(
+        rows["target"],
+        rows["prediction"],
+        "o",
+        markersize=4,
+        alpha=float(np.clip(50 / len(rows), 0.05, 0.6)),
+        markeredgewidth=0,
+    )
     return _png(axes)
 
 

@@ -6,6 +6,7 @@ A bootstrap resample of patients is a weight for each row, so rows are sorted on
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,14 +42,16 @@ def _running(sums: np.ndarray) -> np.ndarray:
     if sums.shape[1] < 64:
         return sums.cumsum(axis=0)
     running = sums.copy()
-    for above, row in zip(running, running[1:], strict=False):
+    for above, row in pairwise(running):
         row += above
     return running
 
 
 def _by_threshold(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each distinct score of a positive, from the highest: the positives at it, and the negatives between it and
-    the one before, tied ones included. Then the negatives below all. Last, the rows' places in these."""
+    """The weight of the positives and of the negatives at each level, and each row's level.
+
+    A level ends at a positive's score, from the highest down, so negatives add no levels but a last one.
+    """
     thresholds = np.unique(-rows.prediction[rows.target == 1])
     level = np.searchsorted(thresholds, -rows.prediction)
     return _sums(level, rows.target, rows, weights), _sums(level, 1 - rows.target, rows, weights), level

@@ -34,7 +34,9 @@ def read_predictions(path: Path, encoding: str = "utf-8-sig") -> pd.DataFrame:
         sheet = sheets.read_sheet(Store("/"), str(path.resolve()), "prediction", encoding)
         table = pd.DataFrame({name: sheet.column(name) for name in tables.PREDICTIONS.names if sheet.has(name)})
         origins, headings = sheet.origins(), sheet.header
-    Problems(f'{path.name} has no column "{name}". {suggest(name, headings)}' for name in REQUIRED if name not in table).raise_any()
+    Problems(
+        f'{path.name} has no column "{name}". {suggest(name, headings)}' for name in REQUIRED if name not in table
+    ).raise_any()
     table, problems = table.reindex(columns=tables.PREDICTIONS.names), Problems()
     for name in table:
         with problems.gather():
@@ -46,13 +48,23 @@ def read_predictions(path: Path, encoding: str = "utf-8-sig") -> pd.DataFrame:
     table = table.astype(dict.fromkeys(NUMERIC, float)).dropna(subset="prediction")
     table["part"] = table["part"].fillna(TEST).str.lower()
     faults = {f'has no "{name}"': table[name].isna() for name in REQUIRED[:5]}
-    faults[f"has a part that is not {TEST}, {EXTERNAL} or {VALIDATION}"] = ~table["part"].isin([TEST, EXTERNAL, VALIDATION])
+    faults[f"has a part that is not {TEST}, {EXTERNAL} or {VALIDATION}"] = ~table["part"].isin(
+        [TEST, EXTERNAL, VALIDATION]
+    )
     faults["has an infinite number"] = np.isinf(table[NUMERIC]).any(axis=1)
-    faults["repeats an earlier row's task, model, fold and embryo; tell them apart with a `sample` column"] = table.duplicated(["task", "model", "fold", "embryo", "sample"])
+    faults["repeats an earlier row's task, model, fold and embryo; tell them apart with a `sample` column"] = (
+        table.duplicated(["task", "model", "fold", "embryo", "sample"])
+    )
     samples = table.groupby(["task", "embryo", "sample"], dropna=False)
     for name in ("target", "patient", "part"):
-        faults[f"gives its embryo another {name} than an earlier row"] = table[name].notna() & (table[name] != samples[name].transform("first"))
-    Problems(f"{origins[rows].iloc[0]} {fault} ({rows.sum():,} rows in all)." for fault, found in faults.items() if (rows := found.reindex(origins.index, fill_value=False)).any()).raise_any()
+        faults[f"gives its embryo another {name} than an earlier row"] = table[name].notna() & (
+            table[name] != samples[name].transform("first")
+        )
+    Problems(
+        f"{origins[rows].iloc[0]} {fault} ({rows.sum():,} rows in all)."
+        for fault, found in faults.items()
+        if (rows := found.reindex(origins.index, fill_value=False)).any()
+    ).raise_any()
     if table.empty:
         raise EmbryoflowError(f"{path.name} has no predictions.")
     return table.assign(fold=pd.factorize(table["fold"], sort=True)[0])
@@ -73,5 +85,7 @@ def kind_of(task: str, rows: pd.DataFrame, told: ReportedKind | None) -> Reporte
         "regression": True,
     }
     if told and not fitting[told]:
-        raise EmbryoflowError(f"The task {task} cannot be of the kind {told}: its targets are {some(np.sort(targets))}.")
+        raise EmbryoflowError(
+            f"The task {task} cannot be of the kind {told}: its targets are {some(np.sort(targets))}."
+        )
     return told or next(kind for kind, fits in fitting.items() if fits)

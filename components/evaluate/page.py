@@ -38,7 +38,9 @@ class Section:
     listing: str = ""
 
 
-def render(title: str, synthetic: bool, findings: list[tuple[str, str]], headline: Table, sections: list[Section]) -> str:
+def render(
+    title: str, synthetic: bool, findings: list[tuple[str, str]], headline: Table, sections: list[Section]
+) -> str:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -47,5 +49,10 @@ def render(title: str, synthetic: bool, findings: list[tuple[str, str]], headlin
         lstrip_blocks=True,
     )
     return templates.get_template("report.html").render(
-        title=title, synthetic=synthetic, findings=findings, headline=headline, sections=sections, disclaimer=DISCLAIMER
+        title=title,
+        synthetic=synthetic,
+        findings=findings,
+        headline=headline,
+        sections=sections,
+        disclaimer=DISCLAIMER,
     )

@@ -20,7 +20,16 @@ def headline(results: Sequence[Result]) -> pd.DataFrame:
             floors = overall["value"][overall.index.isin(FLOORS)].dropna()
             floor = ", ".join(f"{name} {wording.figure(value)}" for name, value in floors.items())
             for model, row in overall[~overall.index.isin(FLOORS)].iterrows():
-                rows.append((result.task, cohort, model, wording.TITLES[result.headline], wording.with_interval(row), floor))
+                rows.append(
+                    (
+                        result.task,
+                        cohort,
+                        model,
+                        wording.TITLES[result.headline],
+                        wording.with_interval(row),
+                        floor,
+                    )
+                )
     table = pd.DataFrame(rows, columns=["Task", "Cohort", "Model", "Metric", "Result (95% interval)", "Floor"])
     repeated = table.duplicated(["Task", "Cohort"])
     table.loc[repeated, ["Task", "Cohort", "Metric", "Floor"]] = ""
@@ -28,7 +37,11 @@ def headline(results: Sequence[Result]) -> pd.DataFrame:
 
 
 def result_files(settings: EvaluateSettings, results: Sequence[Result], sections: list[Section]) -> dict[str, str]:
-    findings = [(result.task, wording.finding(result, cohort)) for result in results for cohort in wording.reported_cohorts(result)]
+    findings = [
+        (result.task, wording.finding(result, cohort))
+        for result in results
+        for cohort in wording.reported_cohorts(result)
+    ]
     caption = (
         f"Means over the fold models. Intervals come from {settings.resamples:,} resamples of the patients. "
         '"Better" and "worse" mean p < 0.05 in that paired bootstrap, after Holm\'s correction over a task\'s pairs. '
@@ -37,7 +50,9 @@ def result_files(settings: EvaluateSettings, results: Sequence[Result], sections
     metrics = pd.concat([it.metrics for it in results] or [pd.DataFrame(columns=METRIC_COLUMNS)])
     comparisons = pd.concat([it.comparisons for it in results] or [pd.DataFrame(columns=COMPARISON_COLUMNS)])
     return {
-        "report.html": render(settings.title, settings.synthetic, findings, Table(caption, headline(results)), sections),
+        "report.html": render(
+            settings.title, settings.synthetic, findings, Table(caption, headline(results)), sections
+        ),
         "metrics.csv": as_csv(metrics),
         "comparisons.csv": as_csv(comparisons),
     }

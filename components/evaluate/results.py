@@ -61,7 +61,11 @@ def _metric_rows(table: pd.DataFrame, estimates: dict[str, dict[str, Estimate]])
                 "one fold, so no SEM": len(estimate.folds) == 1 and model not in FLOORS,
                 "too few patients for an interval": np.isnan(low) and len(estimate.resampled) > 0,
             }
-            note = f"undefined: {METRICS[metric].undefined}" if np.isnan(estimate.value) else "; ".join(filter(notes.__getitem__, notes))
+            note = (
+                f"undefined: {METRICS[metric].undefined}"
+                if np.isnan(estimate.value)
+                else "; ".join(filter(notes.__getitem__, notes))
+            )
             figures = {"value": estimate.value, "sem": statistics.sem(estimate.folds), "low": low, "high": high}
             yield {"model": model, "metric": metric, "n": count, "note": note} | figures
 
@@ -75,7 +79,13 @@ def _cycle_rows(rows: pd.DataFrame) -> Iterator[Row]:
             yield {"model": model, "metric": "concordance", "value": share, "n": pairs, "note": note}
             stability = cycles.kendall_w(own)
             note = "undefined: it needs two folds, and a cycle of two embryos" if np.isnan(stability) else ""
-            yield {"model": model, "metric": "kendall_w", "value": stability, "n": own["cycle"].nunique(), "note": note}
+            yield {
+                "model": model,
+                "metric": "kendall_w",
+                "value": stability,
+                "n": own["cycle"].nunique(),
+                "note": note,
+            }
 
 
 def _fold_tests(by_model: dict[str, Estimate]) -> dict[tuple[str, str], Row]:
@@ -100,16 +110,23 @@ def _comparisons(table: pd.DataFrame, estimates: dict[str, dict[str, Estimate]],
             on_subset[both.tobytes()] = bootstrap.estimate(table[both[table["key"]]], list(estimates))
         patients = samples["patient"][both].nunique()
         for metric, by_model in on_subset[both.tobytes()].items():
-            difference, resampled = by_model[a].value - by_model[b].value, by_model[a].resampled - by_model[b].resampled
+            difference, resampled = (
+                by_model[a].value - by_model[b].value,
+                by_model[a].resampled - by_model[b].resampled,
+            )
             row: Row = {"metric": metric, "model_a": a, "model_b": b, "difference": difference, "n": both.sum()}
             row["low"], row["high"] = statistics.interval(resampled, patients)
             row["p_bootstrap"] = statistics.p_value(difference, resampled, patients)
             if metric == "auroc":
-                row["p_delong"] = statistics.delong(samples["target"].to_numpy()[both], *averaged[[a, b]].to_numpy()[both].T)
+                row["p_delong"] = statistics.delong(
+                    samples["target"].to_numpy()[both], *averaged[[a, b]].to_numpy()[both].T
+                )
             same_samples = (averaged[a].notna() == averaged[b].notna()).all()
             rows.append(row | (fold_tests[metric].get((a, b), {}) if same_samples else {"note": IN_COMMON}))
     comparisons = pd.DataFrame(rows, columns=COMPARISON_COLUMNS).astype({"p_bootstrap": float})
-    comparisons["p_bootstrap"] = comparisons.groupby("metric")["p_bootstrap"].transform(lambda p: statistics.holm(p.to_numpy()))
+    comparisons["p_bootstrap"] = comparisons.groupby("metric")["p_bootstrap"].transform(
+        lambda p: statistics.holm(p.to_numpy())
+    )
     return comparisons
 
 

@@ -34,13 +34,18 @@ def by_hour(curves: pd.DataFrame) -> pd.Series:
     """AUROC by contrast, model and hour (table 3, fig. 4)."""
     rows = first_cohort(curves)
     contrasts = {MAIN_CONTRAST: headline_rows(rows), **dict(kidp_against(rows))}
-    return pd.concat({name: mean_auroc(own, ["model", "hours"]) for name, own in contrasts.items() if len(own)}, names=["contrast"])
+    return pd.concat(
+        {name: mean_auroc(own, ["model", "hours"]) for name, own in contrasts.items() if len(own)},
+        names=["contrast"],
+    )
 
 
 def by_age(result: Result) -> pd.DataFrame:
     """KIDp v KIDn AUROC, with models as rows and two-year age groups as columns (table 4, fig. 5)."""
     rows = headline_rows(first_cohort(result.predictions)).dropna(subset="age")
-    rows = rows[rows["model"].isin(result.models)].assign(ages=lambda it: (it["age"] // AGE_STEP * AGE_STEP + 1).astype(int))
+    rows = rows[rows["model"].isin(result.models)].assign(
+        ages=lambda it: (it["age"] // AGE_STEP * AGE_STEP + 1).astype(int)
+    )
     if rows.empty:
         return pd.DataFrame()
     return mean_auroc(rows, ["model", "ages"]).unstack(sort=False).sort_index(axis=1).dropna(axis=1, how="all")
@@ -52,7 +57,15 @@ def t_tests(aurocs: pd.DataFrame, model: str) -> pd.Series:
     def against(other: pd.Series) -> float:
         samples = aurocs.loc[model].dropna(), other.dropna()
         varied = min(map(len, samples)) > 1 and any(values.nunique() > 1 for values in samples)
-        return float(stats.ttest_ind_from_stats(*(it for values in samples for it in (values.mean(), values.std(), len(values)))).pvalue) if varied else np.nan
+        return (
+            float(
+                stats.ttest_ind_from_stats(
+                    *(it for values in samples for it in (values.mean(), values.std(), len(values)))
+                ).pvalue
+            )
+            if varied
+            else np.nan
+        )
 
     return aurocs.drop(model).apply(against, axis=1, result_type="reduce")
 
@@ -68,5 +81,7 @@ def operating_points(result: Result) -> pd.DataFrame:
         threshold = statistics.best_threshold(validation["target"].to_numpy(), validation["prediction"].to_numpy())
         if not np.isnan(threshold) and len(validation) < len(own):
             test = first_cohort(own)
-            points[model] = statistics.operating_point(test["target"].to_numpy(), test["prediction"].to_numpy(), threshold)
+            points[model] = statistics.operating_point(
+                test["target"].to_numpy(), test["prediction"].to_numpy(), threshold
+            )
     return pd.DataFrame(points.values(), list(points), statistics.OperatingPoint._fields)

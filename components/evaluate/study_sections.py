@@ -13,15 +13,25 @@ from embryoflow.components.evaluate.wording import figure
 from embryoflow.shared.imaging import OK
 from embryoflow.shared.step import Step
 
-SHEETS = {"random": "A random sample of frames, with outline and certainty.", "least_certain": "Failures, and the least certain outlines."}
-MEASURES = {"detected": "Found with IoU > 0.9", "false_clusters": "False clusters an image", "accuracy_in_box": "Pixel accuracy in the box", "auc": "AUC"}
+SHEETS = {
+    "random": "A random sample of frames, with outline and certainty.",
+    "least_certain": "Failures, and the least certain outlines.",
+}
+MEASURES = {
+    "detected": "Found with IoU > 0.9",
+    "false_clusters": "False clusters an image",
+    "accuracy_in_box": "Pixel accuracy in the box",
+    "auc": "AUC",
+}
 
 
 def data_section(step: Step[EvaluateSettings]) -> Section:
     embryos = step.inputs["split"].table().merge(step.inputs["embryos"].table(["embryo", "cohort"]))
     counts = embryos.groupby(["cohort", "part"]).agg(patients=("group", "nunique"), embryos=("embryo", "size"))
     cells = (counts["patients"].astype("str") + " / " + counts["embryos"].astype("str")).unstack(fill_value="")
-    section = Section("Who was studied", tables=[Table("Patients / embryos in each part", cells.reset_index(names="Cohort"))])
+    section = Section(
+        "Who was studied", tables=[Table("Patients / embryos in each part", cells.reset_index(names="Cohort"))]
+    )
     section.paragraphs.append("No step learned from a test or external patient, with or without labels.")
     if len(alone := embryos["cohort"][embryos["patient"] == embryos["embryo"]].unique()):
         section.paragraphs.append(
@@ -29,11 +39,22 @@ def data_section(step: Step[EvaluateSettings]) -> Section:
             "If two of them are siblings, one may have been trained on and the other tested."
         )
     ingested = step.inputs["left_out"].table().groupby(["subject", "reason"]).size()
-    statuses = pd.concat(part["status"].value_counts() for part in step.inputs["boxes"].parts(["status"])).groupby(level=0).sum()
+    statuses = (
+        pd.concat(part["status"].value_counts() for part in step.inputs["boxes"].parts(["status"]))
+        .groupby(level=0)
+        .sum()
+    )
     rows = [(subject, reason, count) for (subject, reason), count in ingested.items()]
     rows += [("frames", status, count) for status, count in statuses.items() if status != OK]
-    rows += [(f"embryos, from {task}", reason, count) for task, reason, count in step.inputs["unused"].table().to_numpy()]
-    section.tables.append(Table("Left out. The exported left_out.csv lists the rows and files.", pd.DataFrame(rows, columns=["What", "Why", "Count"])))
+    rows += [
+        (f"embryos, from {task}", reason, count) for task, reason, count in step.inputs["unused"].table().to_numpy()
+    ]
+    section.tables.append(
+        Table(
+            "Left out. The exported left_out.csv lists the rows and files.",
+            pd.DataFrame(rows, columns=["What", "Why", "Count"]),
+        )
+    )
     return section
 
 
@@ -63,18 +84,35 @@ def add_training(section: Section, step: Step[EvaluateSettings], task: str) -> N
     for model, picture in step.named(f"picture/{task}").items():
         if picture.names == ["picture.json"]:
             chart = figures.principal_plane(np.array(json.loads(picture.read())))
-            section.pictures.append(Picture(f"{model}: a line joins a test embryo's early (open) and late frame.", chart))
+            section.pictures.append(
+                Picture(f"{model}: a line joins a test embryo's early (open) and late frame.", chart)
+            )
         elif picture.files:
             outlines = step.settings.tasks[task].kind == "components"
-            shows = "given masks above, predicted below" if outlines else "Score-CAM, bright where the picture raises the prediction"
+            shows = (
+                "given masks above, predicted below"
+                if outlines
+                else "Score-CAM, bright where the picture raises the prediction"
+            )
             section.pictures.append(Picture(f"{model} on test embryos: {shows}.", picture.read(), True))
     searched = [
-        history.table().groupby(["setting", "fold"])["validation"].min().groupby("setting").mean().sort_values().reset_index().assign(model=model)
+        history.table()
+        .groupby(["setting", "fold"])["validation"]
+        .min()
+        .groupby("setting")
+        .mean()
+        .sort_values()
+        .reset_index()
+        .assign(model=model)
         for model, history in step.named(f"history/{task}").items()
     ]
     if searched:
-        table = pd.concat(searched)[["model", "setting", "validation"]].set_axis(["Model", "Setting", "Mean validation loss"], axis=1)
-        section.tables.append(Table("Settings tried. Each model's first is the one reported.", table.round(4), folded=True))
+        table = pd.concat(searched)[["model", "setting", "validation"]].set_axis(
+            ["Model", "Setting", "Mean validation loss"], axis=1
+        )
+        section.tables.append(
+            Table("Settings tried. Each model's first is the one reported.", table.round(4), folded=True)
+        )
     if thetas := {model: theta.table() for model, theta in step.named(f"theta/{task}").items()}:
         table = pd.concat(thetas, names=["teacher"]).reset_index(0).assign(theta=lambda it: it["theta"].map(figure))
         section.tables.append(Table("Theta, from training patients", table.rename(columns=str.capitalize), folded=True))
@@ -82,8 +120,12 @@ def add_training(section: Section, step: Step[EvaluateSettings], task: str) -> N
 
 def settings_section(step: Step[EvaluateSettings]) -> Section:
     manifests = step.earlier()
-    versions = sorted({f"{name} {version}" for manifest in manifests.values() for name, version in manifest.versions.items()})
-    timings = [(name, f"{manifest.seconds:,.1f}", f"{manifest.started:%Y-%m-%d %H:%M}") for name, manifest in manifests.items()]
+    versions = sorted(
+        {f"{name} {version}" for manifest in manifests.values() for name, version in manifest.versions.items()}
+    )
+    timings = [
+        (name, f"{manifest.seconds:,.1f}", f"{manifest.started:%Y-%m-%d %H:%M}") for name, manifest in manifests.items()
+    ]
     recipe = step.settings.recipe | {
         "sources": [
             source | ({"leave_out": f"{len(source['leave_out'])} patients"} if "leave_out" in source else {})
@@ -91,4 +133,9 @@ def settings_section(step: Step[EvaluateSettings]) -> Section:
         ]
     }
     table = Table("Steps", pd.DataFrame(timings, columns=["Step", "Seconds", "Started (UTC)"]), folded=True)
-    return Section("Settings and versions", [", ".join(versions)], [table], listing=json.dumps(recipe, indent=2, ensure_ascii=False))
+    return Section(
+        "Settings and versions",
+        [", ".join(versions)],
+        [table],
+        listing=json.dumps(recipe, indent=2, ensure_ascii=False),
+    )

@@ -13,8 +13,14 @@ from embryoflow.components.evaluate.wording import TITLES, figure, p_text, with_
 
 
 def _wide(metrics: pd.DataFrame, rows: str, columns: str) -> pd.DataFrame:
-    cells = metrics.assign(text=[with_interval(row) for _, row in metrics.iterrows()]).pivot(index=rows, columns=columns, values="text")
-    return cells.reindex(index=metrics[rows].unique(), columns=metrics[columns].unique()).fillna("").rename_axis(rows.capitalize())
+    cells = metrics.assign(text=[with_interval(row) for _, row in metrics.iterrows()]).pivot(
+        index=rows, columns=columns, values="text"
+    )
+    return (
+        cells.reindex(index=metrics[rows].unique(), columns=metrics[columns].unique())
+        .fillna("")
+        .rename_axis(rows.capitalize())
+    )
 
 
 def _metric_tables(result: Result, cohort: str) -> Iterator[Table]:
@@ -24,14 +30,22 @@ def _metric_tables(result: Result, cohort: str) -> Iterator[Table]:
         return
     cells.insert(1, f"SEM of {title}", overall["sem"].map(lambda sem: figure(sem, "one fold")))
     cells["Samples"] = overall["n"].map("{:,}".format)
-    yield Table(f"Cohort {cohort}: mean over the fold models, with 95% intervals", cells.rename(columns=TITLES).fillna("").reset_index())
+    yield Table(
+        f"Cohort {cohort}: mean over the fold models, with 95% intervals",
+        cells.rename(columns=TITLES).fillna("").reset_index(),
+    )
     divided = metrics[metrics["subgroup"] != ALL]
     if len(divided):
         cells = _wide(divided, "subgroup", "model")
         cells.insert(0, "Samples", divided.groupby("subgroup")["n"].max(), allow_duplicates=True)
         yield Table(f"{title} by subgroup", cells.reset_index(allow_duplicates=True), folded=True)
     pairs = result.comparisons.query("cohort == @cohort and metric == @result.headline")
-    tests = {"p_bootstrap": "p, bootstrap with Holm", "p_anova": "p, ANOVA", "p_tukey": "p, Tukey", "p_delong": "p, DeLong"}
+    tests = {
+        "p_bootstrap": "p, bootstrap with Holm",
+        "p_anova": "p, ANOVA",
+        "p_tukey": "p, Tukey",
+        "p_delong": "p, DeLong",
+    }
     cells = pd.DataFrame(
         {
             "Pair": pairs["model_a"] + " minus " + pairs["model_b"],
@@ -59,11 +73,15 @@ def _charts(result: Result, cohort: str, lead: str) -> Iterator[Picture]:
     elif kind == "stage":
         yield Picture(f"{lead}, averaged over its folds.", figures.confusion(answers[lead], result.card.stages))
     elif kind in ("binary", "rounds"):
-        shown = [model for model in (*result.models, AGE_ALONE) if model in answers and model not in result.card.outside]
+        shown = [
+            model for model in (*result.models, AGE_ALONE) if model in answers and model not in result.card.outside
+        ]
         curves = {model: answers[model] for model in shown if answers[model]["target"].nunique() == 2}
         points = rounds.operating_points(result) if result.card.outside else pd.DataFrame()
         points = points[points.index.isin(result.card.outside)]
-        caption = "ROC of the fold models' average." + " Diamonds: outside scores at their thresholds." * (len(points) > 0)
+        caption = "ROC of the fold models' average." + " Diamonds: outside scores at their thresholds." * (
+            len(points) > 0
+        )
         yield Picture(caption, figures.roc(curves, points))
         probabilities = {model: rows for model, rows in curves.items() if rows["prediction"].between(0, 1).all()}
         if kind == "binary" and probabilities:
@@ -74,22 +92,39 @@ def _add_rounds(section: Section, result: Result, lead: str, curves: pd.DataFram
     if curves is not None:
         hourly = rounds.by_hour(curves)
         for contrast in hourly.index.unique("contrast")[:2]:
-            chart = figures.lines(hourly[contrast].unstack(sort=False).sort_index(axis=1), "Hours post insemination", "AUROC")
+            chart = figures.lines(
+                hourly[contrast].unstack(sort=False).sort_index(axis=1), "Hours post insemination", "AUROC"
+            )
             section.pictures.append(Picture(f"{contrast}, by hour.", chart))
         hours = {rounds.DAY_THREE, result.predictions["hours"].max()}
         table = hourly[hourly.index.isin(hours, "hours")].unstack("contrast", sort=False).map(figure).reset_index()
         table["hours"] = table["hours"].map("{:g}".format)
-        section.tables.append(Table("AUROC of each round, on day 3 and at the test hour", table.rename(columns={"model": "Model", "hours": "Hours"})))
+        section.tables.append(
+            Table(
+                "AUROC of each round, on day 3 and at the test hour",
+                table.rename(columns={"model": "Model", "hours": "Hours"}),
+            )
+        )
     aged = rounds.by_age(result)
     if not aged.empty and lead in aged.index:
-        section.pictures.append(Picture(f"{rounds.MAIN_CONTRAST}, in two-year age groups.", figures.lines(aged, "Oocyte age", "AUROC")))
+        section.pictures.append(
+            Picture(f"{rounds.MAIN_CONTRAST}, in two-year age groups.", figures.lines(aged, "Oocyte age", "AUROC"))
+        )
         table = aged.assign(Mean=aged.mean(axis=1)).map(figure)
         table[f"p, t-test against {lead}"] = rounds.t_tests(aged, lead).reindex(aged.index).map(p_text)
-        section.tables.append(Table("AUROC by oocyte age, where both classes occur", table.reset_index(names="Model"), folded=True))
+        section.tables.append(
+            Table("AUROC by oocyte age, where both classes occur", table.reset_index(names="Model"), folded=True)
+        )
     points = rounds.operating_points(result)
     table = points.apply(lambda column: column.map(figure) if column.dtype == float else column)
     table.columns = [name.upper() if name.endswith("pv") else name.replace("_", " ").capitalize() for name in points]
-    section.tables.append(Table("At the threshold with the fewest errors on validation patients", table.reset_index(names="Model"), folded=True))
+    section.tables.append(
+        Table(
+            "At the threshold with the fewest errors on validation patients",
+            table.reset_index(names="Model"),
+            folded=True,
+        )
+    )
 
 
 def task_section(result: Result, curves: pd.DataFrame | None = None) -> Section:

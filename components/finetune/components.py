@@ -22,9 +22,9 @@ WIDTHS = (16, 32, 64, 128, 256)
 
 
 class UnetrEncoder(nn.Module):
-    """UNETR's pyramid: the picture itself, and a ViT's tokens at each quarter of its depth, the earlier enlarged more."""
+    """UNETR's pyramid: the picture, and a ViT's tokens at each quarter of its depth, the earlier enlarged more."""
 
-    def __init__(self, vit: VisionTransformer) -> None:
+    def __init__(self, vit: Any) -> None:
         super().__init__()
         self.vit, depth = vit, len(vit.blocks)
         self.taps = [math.ceil(depth * quarter / 4) - 1 for quarter in (1, 2, 3, 4)]
@@ -39,7 +39,9 @@ class UnetrEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         taps = sorted(set(self.taps))
-        maps = dict(zip(taps, self.vit.forward_intermediates(images, taps, norm=True, intermediates_only=True), strict=True))
+        maps = dict(
+            zip(taps, self.vit.forward_intermediates(images, taps, norm=True, intermediates_only=True), strict=True)
+        )
         enlarged = [enlarge(maps[tap]) for enlarge, tap in zip(self.enlarge, self.taps, strict=False)]
         return [self.picture(images), *enlarged, maps[self.taps[-1]]]
 
@@ -101,7 +103,9 @@ def load_encoder(model: Model, start: Path | None) -> tuple[Architecture, Any]:
         config, sam = _sam_classes()
         network = sam(config()) if start is None else sam.from_pretrained(start, use_safetensors=True)
         size = network.config.vision_config.image_size
-        return Architecture(name=MEDSAM, args=network.config.to_diff_dict(), size=size, mean=(0,) * 3, std=(1,) * 3), network
+        return Architecture(
+            name=MEDSAM, args=network.config.to_diff_dict(), size=size, mean=(0,) * 3, std=(1,) * 3
+        ), network
     architecture, network = encoders.load(model, start)
     if isinstance(network, VisionTransformer):
         return architecture, network

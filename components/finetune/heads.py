@@ -47,7 +47,9 @@ class Tuned(nn.Module):
             nn.init.zeros_(self.output.bias)
 
     def forward(self, frozen: Tensor, ages: Tensor) -> Tensor:
-        features = frozen if self.pooled else self.through(self.top, frozen).mean(dim=(2, 3)).unflatten(0, frozen.shape[:2])
+        features = (
+            frozen if self.pooled else self.through(self.top, frozen).mean(dim=(2, 3)).unflatten(0, frozen.shape[:2])
+        )
         if self.witnessing:
             return F.normalize(self.output(features), dim=-1)
         summary = self.clip(features) if self.clip else features[:, 0]

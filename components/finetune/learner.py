@@ -41,7 +41,9 @@ class Learner:
     def of(cls, description: Description, network: Any) -> "Learner":
         architecture, model = description.architecture, description.model
         cut = description.task.kind != "components" and architecture.name != AGE
-        return cls(description, network, Backbone(architecture, network, description.blocks, model.view) if cut else None)
+        return cls(
+            description, network, Backbone(architecture, network, description.blocks, model.view) if cut else None
+        )
 
     @classmethod
     def load(cls, folder: Path) -> tuple["Learner", list[nn.Module]]:

@@ -32,7 +32,11 @@ def _outlined(image: Tensor, masks: Tensor) -> np.ndarray:
 def outlines(model: torch.nn.Module, batches: Batches, rows: np.ndarray) -> bytes:
     """The given masks above, the predicted below."""
     found, batch = next(answers(model, batches, rows))
-    tiles = [_outlined(image[0], mask) for masks in (batch.target, found) for image, mask in zip(batch.inputs, masks, strict=True)]
+    tiles = [
+        _outlined(image[0], mask)
+        for masks in (batch.target, found)
+        for image, mask in zip(batch.inputs, masks, strict=True)
+    ]
     return imaging.contact_sheet(tiles, len(found))
 
 

@@ -39,7 +39,9 @@ def witness_pairs(scored: pd.DataFrame, vectors: np.ndarray) -> pd.DataFrame:
         for target, late in ((1.0, own), (0.0, partners)):
             similarity = (vectors[:, 0] * vectors[late, 1]).sum(axis=1)
             sample = f"{group}: {'same' if target else 'other'} embryo"
-            found.append(scored.assign(target=target, prediction=similarity, group=group, sample=sample)[partners != own])
+            found.append(
+                scored.assign(target=target, prediction=similarity, group=group, sample=sample)[partners != own]
+            )
     return pd.concat(found)
 
 

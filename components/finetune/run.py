@@ -53,7 +53,10 @@ def all_trials(step: Step[FinetuneSettings], samples: pd.DataFrame) -> Iterator[
 def write_model(step: Step[FinetuneSettings], trial: Trial) -> None:
     learner, samples = trial.batches.learner, trial.batches.samples
     inherited = patients_seen(start_folder(step.settings.model, step.inputs, step.scratch))
-    step.write(f"model/{DESCRIPTION}", learner.description.model_copy(update={"chosen": trial.setting}).model_dump_json(indent=2))
+    step.write(
+        f"model/{DESCRIPTION}",
+        learner.description.model_copy(update={"chosen": trial.setting}).model_dump_json(indent=2),
+    )
     step.write(f"model/{SEEN_FILE}", seen_file(samples["patient"][may_learn_from(samples["part"])], inherited))
     if learner.backbone:
         step.write_weights(f"model/{TRUNK}", learner.backbone.trunk.state_dict())

@@ -44,7 +44,9 @@ def _sheet_rows(source: Source, embryos: pd.Index, used: Sequence[str], store: S
     """By embryo: `origin`, the mapped columns as `@role`, and those of `used` that the sheet has."""
     assert source.sheet
     sheet = sheets.read_sheet(store, source.sheet, source.columns.embryo, source.encoding, source.worksheet)
-    wanted = {f"@{role}": name for role, name in source.columns if name} | {name: name for name in used if sheet.has(name)}
+    wanted = {f"@{role}": name for role, name in source.columns if name} | {
+        name: name for name in used if sheet.has(name)
+    }
     columns, problems = {"origin": sheet.origins()}, Problems()
     for key, name in wanted.items():
         with problems.gather():
@@ -89,7 +91,9 @@ def _patients(source: Source, rows: pd.DataFrame) -> pd.Series:
 
 def _numbers(rows: pd.DataFrame, source: Source, role: str) -> pd.Series:
     column = getattr(source.columns, role)
-    return sheets.numbers(rows[f"@{role}"].fillna(""), rows["origin"], column) if column else pd.Series(np.nan, rows.index)
+    return (
+        sheets.numbers(rows[f"@{role}"].fillna(""), rows["origin"], column) if column else pd.Series(np.nan, rows.index)
+    )
 
 
 def read_embryos(
@@ -122,7 +126,9 @@ def read_embryos(
             "external": source.external,
             "cycle": cycle,
             "age": age,
-            "start_hours": _numbers(rows, source, "start_hours").fillna(np.nan if source.start_hours is None else source.start_hours),
+            "start_hours": _numbers(rows, source, "start_hours").fillna(
+                np.nan if source.start_hours is None else source.start_hours
+            ),
         }
     )
     # An embryo whose patient is unknown could be a test patient's, so nothing may learn from it.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import reduce
 from itertools import islice
 
 import pandas as pd
@@ -85,10 +86,15 @@ def fields(names: pd.Series, patterns: Sequence[str]) -> pd.DataFrame:
     return table
 
 
+def all_fit(names: pd.Series, patterns: Sequence[str]) -> bool:
+    fitting = [pc.match_substring_regex(pa.array(names), expression(pattern)) for pattern in patterns]
+    return pc.all(reduce(pc.or_, fitting)).as_py()
+
+
 def recognise(names: pd.Series) -> str:
     """The first layout that all of the names fit."""
     return next(
         layout
         for layout, patterns in LAYOUTS.items()
-        if pd.concat([names.str.contains(expression(pattern)) for pattern in patterns], axis=1).any(axis=1).all()
+        if all_fit(names, patterns)
     )

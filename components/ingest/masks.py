@@ -49,7 +49,9 @@ def read_masks(source: Source, frames: pd.DataFrame, store: Store, left: LeftOut
         files = layouts.list_files(store, masks.folder)["name"]
         files = files[files.str.contains(r"(?i)\.json$" if masks.path.endswith(".json") else layouts.IMAGE_SUFFIX)]
         table = layouts.fields(files, [masks.path.removeprefix(f"{masks.folder}/")]).rename(columns={"frame": "moment"})
-        table = table.assign(mask=f"{masks.folder}/" + files, embryo=match(table["embryo"], pd.Index(frames["embryo"].unique())))
+        table = table.assign(
+            mask=f"{masks.folder}/" + files, embryo=match(table["embryo"], pd.Index(frames["embryo"].unique()))
+        )
         keys = [key for key in ("embryo", "moment", "hours", "focal") if key in table]
         own = frames[frames["embryo"].isin(table["embryo"])]
         if "focal" not in keys:
@@ -58,7 +60,9 @@ def read_masks(source: Source, frames: pd.DataFrame, store: Store, left: LeftOut
         if paired.empty:
             raise EmbryoflowError(f"No file that fits {masks.path} belongs to an image of {source.name}.")
         if len(unclear := paired[paired.duplicated("mask") | paired.duplicated("path")]):
-            raise EmbryoflowError(f"{some(unclear['mask'].unique(), 2)}: masks and frames do not pair off. Add {{frame}} to the pattern.")
+            raise EmbryoflowError(
+                f"{some(unclear['mask'].unique(), 2)}: masks and frames do not pair off. Add {{frame}} to the pattern."
+            )
         left.add("masks", "no image", table["mask"][~table["mask"].isin(paired["mask"])].drop_duplicates())
         pngs = [read_mask(path, masks, store) for path in paired["mask"]]
         found.append(paired[["path", "embryo"]].assign(name=name, png=pngs))

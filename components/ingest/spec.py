@@ -81,7 +81,9 @@ def _folder_digest(store: Store, folder: str) -> str:
 def _outside(settings: IngestSettings, store: Store) -> str:
     from embryoflow.shared.sheets import read_file
 
-    folders = [path for source in settings.sources for path in (source.images, *(m.folder for m in source.masks.values()))]
+    folders = [
+        path for source in settings.sources for path in (source.images, *(m.folder for m in source.masks.values()))
+    ]
     sheets = [path for source in settings.sources for path in (source.sheet, source.hours_table) if path]
     return digest(
         [_folder_digest(store, folder) for folder in dict.fromkeys(folders) if not folder.startswith(TOY)]

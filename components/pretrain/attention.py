@@ -64,7 +64,7 @@ def _attend(
         tl.store(d_qkv + keys_at + ALL, d_value, real[:, None])
 
 
-TILING = {}
+TILING: dict[tuple[int, bool], tuple[int, int, int]] = {}
 
 
 def _launch(qkv: Tensor, mixed: Tensor, d_qkv: Tensor | None, heads: int) -> None:
@@ -72,7 +72,17 @@ def _launch(qkv: Tensor, mixed: Tensor, d_qkv: Tensor | None, heads: int) -> Non
     keys, backward = max(16, triton.next_power_of_2(tokens)), d_qkv is not None
     queries, warps, stages = TILING.get((keys, backward), (min(keys, 64), 8 if backward and keys > 128 else 4, 2))
     _attend[(images * heads,)](
-        qkv, mixed, d_qkv, tokens, heads, width // heads, keys, queries, backward, num_warps=warps, num_stages=stages
+        qkv,
+        mixed,
+        d_qkv,
+        tokens,
+        heads,
+        width // heads,
+        keys,
+        queries,
+        backward,
+        num_warps=warps,
+        num_stages=stages,
     )
 
 

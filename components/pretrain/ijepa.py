@@ -58,7 +58,7 @@ class Ijepa(Objective):
         with torch.no_grad():
             everywhere = torch.arange(self.side**2, device=images.device).expand(len(images), -1)
             tokens = transformer.encode(self.target, patches, everywhere, self.scale, self.shift)
-            tokens = tokens[:, -self.side**2 :].float()
+            tokens = tokens[:, -(self.side**2) :].float()
             wanted = pick(F.layer_norm(tokens, tokens.shape[-1:]), hidden.flatten(1))
         context = transformer.encode(self.encoder, pick(patches, seen), seen, self.scale, self.shift)
         predicted = self.predictor(

@@ -38,7 +38,9 @@ def termination() -> Iterator[Event]:
 
 
 class Loop:
-    def __init__(self, step: Step[PretrainSettings], trainer: Trainer, position: Position, best: dict[str, Tensor]) -> None:
+    def __init__(
+        self, step: Step[PretrainSettings], trainer: Trainer, position: Position, best: dict[str, Tensor]
+    ) -> None:
         self.step, self.trainer, self.position, self.best = step, trainer, position, best
         self.settings, self.ranks = step.settings, trainer.ranks
         self.unread: list[Tensor] = []

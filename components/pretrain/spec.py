@@ -36,6 +36,4 @@ class PretrainSettings(Weights):
     seed: NonNegativeInt = 0
 
 
-COMPONENT = Component(
-    PretrainSettings, outside=lambda settings, store: start_digest(settings), distributed=True
-)
+COMPONENT = Component(PretrainSettings, outside=lambda settings, store: start_digest(settings), distributed=True)

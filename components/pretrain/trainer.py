@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ class Piece(NamedTuple):
 
     images: Tensor
     draws: Tensor
-    count: int  # 0 for a stand-in that only keeps the ranks in step
+    size: int  # 0 for a stand-in that only keeps the ranks in step
 
 
 class Trainer:
@@ -41,7 +41,7 @@ class Trainer:
         self.model = spread(objective, ranks, resources.sharding)
         self.learned = {name: value for name, value in objective.named_parameters() if value.requires_grad}
         decayed = {name for name, value in self.learned.items() if value.ndim > 1 and name.endswith(".weight")}
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [value for name, value in self.learned.items() if name in decayed]},
             {"params": [value for name, value in self.learned.items() if name not in decayed], "weight_decay": 0},
         ]
@@ -87,7 +87,7 @@ class Trainer:
         shares = []
         for piece in pieces:
             with accumulating(self.model, more_to_come=piece is not pieces[-1]):
-                share = self._loss(piece, augment=True) * (piece.count / self.settings.batch)
+                share = self._loss(piece, augment=True) * (piece.size / self.settings.batch)
                 (share * self.ranks.world).backward()  # gradients are averaged over the ranks
             shares.append(share.detach())
         for group in self.optimizer.param_groups:
@@ -102,7 +102,7 @@ class Trainer:
         total = torch.zeros((), dtype=torch.float64, device=device())
         for pieces in self.batches(stream, VALIDATION_EPOCH, range(math.ceil(len(stream) / self.settings.batch))):
             for piece in pieces:
-                total += self._loss(piece, augment=False) * piece.count
+                total += self._loss(piece, augment=False) * piece.size
         return self.ranks.total(total.item())[0] / len(stream)
 
     def weights(self) -> dict[str, Tensor]:

@@ -54,7 +54,7 @@ class Decoder(nn.Module):
         self.mask_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
         positions = sine_positions(encoder.patch_embed.grid_size[0], width, self.prefix)
         self.pos_embed = nn.Parameter(positions, requires_grad=False)
-        self.blocks = nn.Sequential(*(Block(width, heads, mlp_ratio, qkv_bias=True) for _ in range(depth)))
+        self.blocks: Any = nn.Sequential(*(Block(width, heads, mlp_ratio, qkv_bias=True) for _ in range(depth)))
         self.norm = nn.LayerNorm(width)
         self.predict = nn.Linear(width, outputs)
 

@@ -54,13 +54,17 @@ def first_lesson(outcomes: pd.DataFrame, settings: RankSettings) -> Lesson:
     return Lesson(outcomes[may_learn_from(outcomes["part"]) & outcomes["target"].notna()], settings)
 
 
-def taught_lesson(outcomes: pd.DataFrame, teacher: pd.DataFrame, theta: float, fold: int, settings: RankSettings) -> Lesson:
+def taught_lesson(
+    outcomes: pd.DataFrame, teacher: pd.DataFrame, theta: float, fold: int, settings: RankSettings
+) -> Lesson:
     if not theta > 0:
         raise EmbryoflowError(
             f"The teacher of fold {fold} does not separate KIDp from KIDn on its training patients (theta is "
             f"{theta:.3g}), so it has nothing to teach. Train the round before it longer, or on more transfers."
         )
-    embryos = outcomes[may_learn_from(outcomes["part"])].merge(teacher.loc[teacher["fold"] == fold, ["embryo", "score"]])
+    embryos = outcomes[may_learn_from(outcomes["part"])].merge(
+        teacher.loc[teacher["fold"] == fold, ["embryo", "score"]]
+    )
     if settings.loss == "pairs":
         return Lesson(embryos.dropna(subset="age"), settings, theta)
     means = embryos[trains(fold, embryos["part"])].groupby("group")["score"].mean()

@@ -37,7 +37,7 @@ class Residual(nn.Sequential):
     def __init__(self, width: int) -> None:
         super().__init__(nn.Conv2d(width, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, width, 3, padding=1))
 
-    def forward(self, maps: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, maps: Tensor) -> Tensor:
         return F.relu(maps + super().forward(maps))
 
 
@@ -77,7 +77,9 @@ class Ranker(nn.Module):
         features = self.through(self.top, frozen) if self.on_maps else (frozen[:, 0] - self.centre) / self.spread
         used, counts = np.unique(heads, return_counts=True)
         with autocast("auto" if self.on_maps else "float32"):
-            scores = [self.heads[own](some) for own, some in zip(used.tolist(), features.split(counts.tolist()), strict=True)]
+            scores = [
+                self.heads[own](some) for own, some in zip(used.tolist(), features.split(counts.tolist()), strict=True)
+            ]
         return torch.cat(scores)[:, 0].float()
 
     @torch.no_grad()

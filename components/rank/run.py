@@ -54,7 +54,7 @@ def train(step: Step[RankSettings], footage: Footage, lesson: Lesson, fold: int)
     for who, allowed in (("training", training), ("validation", ~training)):
         if next(some_batches(allowed, np.random.default_rng(0)), None) is None:
             raise EmbryoflowError(
-                f"The {who} patients of fold {fold} give no valid pair. A pair needs two embryos that have ages, within "
+                f"The {who} patients of fold {fold} give no valid pair. A pair needs two embryos with ages within "
                 f"{settings.age_gap:g} years, and teacher scores more than theta ({lesson.theta}) apart."
             )
     torch.manual_seed(settings.seed + fold)
@@ -65,7 +65,9 @@ def train(step: Step[RankSettings], footage: Footage, lesson: Lesson, fold: int)
 
     def losses(random: np.random.Generator) -> Iterator[Tensor]:
         for batch in some_batches(training, random):
-            in_a_term = batch.heads if batch.labels.ndim == 1 else batch.heads[(batch.labels | batch.labels.T).any(axis=0)]
+            in_a_term = (
+                batch.heads if batch.labels.ndim == 1 else batch.heads[(batch.labels | batch.labels.T).any(axis=0)]
+            )
             ranker.taught[in_a_term] = True
             step.counts.update({"batches": 1, "frames" if lesson.theta is None else "pairs": batch.terms})
             yield lesson.loss(ranker(batch.frozen, batch.heads), batch.labels)
@@ -83,10 +85,15 @@ def train(step: Step[RankSettings], footage: Footage, lesson: Lesson, fold: int)
 def write_scores(step: Step[RankSettings], footage: Footage, ranker: Ranker, fold: int) -> None:
     for number, reel in enumerate(footage.reels()):
         central = np.flatnonzero(reel.frames["central"])
-        scores = [ranker.score(reel.frozen(rows), reel.heads[rows]) for rows in in_batches(central, 64 if ranker.on_maps else 4096)]
+        scores = [
+            ranker.score(reel.frozen(rows), reel.heads[rows])
+            for rows in in_batches(central, 64 if ranker.on_maps else 4096)
+        ]
         table = reel.frames.iloc[central].assign(fold=fold, score=np.concatenate([[], *scores]))
         step.counts["frames not scored, since their head saw none"] += int(table["score"].isna().sum())
-        step.write_table(tables.part_name(f"scores/fold{fold}", number), table.dropna(subset="score"), tables.FRAME_SCORES)
+        step.write_table(
+            tables.part_name(f"scores/fold{fold}", number), table.dropna(subset="score"), tables.FRAME_SCORES
+        )
 
 
 def lesson_of(step: Step[RankSettings], outcomes: pd.DataFrame, fold: int) -> Lesson:
@@ -107,7 +114,13 @@ def run(step: Step[RankSettings]) -> None:
         histories.append(pd.DataFrame(history).assign(fold=fold))
         step.write_weights(f"model/fold{fold}.safetensors", ranker.state_dict())
         write_scores(step, footage, ranker, fold)
-    step.write(f"model/{DESCRIPTION}", Description(ranking=settings, architecture=backbone.architecture).model_dump_json(indent=2))
-    step.write(f"model/{SEEN_FILE}", seen_file(outcomes["patient"][may_learn_from(outcomes["part"])], patients_seen(start)))
+    step.write(
+        f"model/{DESCRIPTION}",
+        Description(ranking=settings, architecture=backbone.architecture).model_dump_json(indent=2),
+    )
+    step.write(
+        f"model/{SEEN_FILE}",
+        seen_file(outcomes["patient"][may_learn_from(outcomes["part"])], patients_seen(start)),
+    )
     step.write_weights(f"model/{TRUNK}", backbone.trunk.state_dict())
     step.write_table("history", pd.concat(histories), tables.HISTORY)

@@ -1,6 +1,6 @@
 """Training a segmenter on thumbnails and masks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -35,7 +35,7 @@ def unweighted_soft_hinge(score: Tensor, mask: Tensor) -> Tensor:
     return soft_hinge(score, torch.where(mask > 0.5, 1.0, -1.0)).mean()
 
 
-LOSSES = {
+LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "weighted_hinge": weighted_soft_hinge,
     "hinge": unweighted_soft_hinge,
     "bce": F.binary_cross_entropy_with_logits,

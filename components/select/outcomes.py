@@ -64,7 +64,9 @@ def outside_scores(name: str, outcomes: Outcomes, table: pd.DataFrame, labels: p
     rows = testable(table, outcomes).dropna(subset="group")
     rows = rows.assign(task=name, fold=0, part=rows["part"].mask(may_learn_from(rows["part"]), VALIDATION))
     scored = [
-        rows.assign(model=model, prediction=rows["embryo"].map(read_label(label, labels, f"rounds.{name}.scores.{model}")))
+        rows.assign(
+            model=model, prediction=rows["embryo"].map(read_label(label, labels, f"rounds.{name}.scores.{model}"))
+        )
         for model, label in outcomes.scores.items()
     ]
     return pd.concat(scored or [rows.assign(prediction=np.nan)]).dropna(subset="prediction")

@@ -75,7 +75,9 @@ def run(step: Step[SelectSettings]) -> None:
         step.write_table(f"samples-{name}", selected.samples[name], tables.SAMPLES)
         selections[task.selection].append(np.ravel(selected.samples[name]["frames"].tolist()))
     for selection, frames in selections.items():
-        step.write_table(f"frames-{selection}", pd.DataFrame({"frame": np.unique(np.concatenate(frames))}), tables.SELECTION)
+        step.write_table(
+            f"frames-{selection}", pd.DataFrame({"frame": np.unique(np.concatenate(frames))}), tables.SELECTION
+        )
     for name in settings.rounds:
         step.write_table(f"outcomes-{name}", selected.samples[name], tables.OUTCOMES)
         step.write_table(f"scores-{name}", selected.scores[name], tables.PREDICTIONS)

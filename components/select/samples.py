@@ -79,7 +79,9 @@ def _by_stage(name: str, task: Task, study: Study, funnel: Funnel) -> pd.DataFra
     known = {sheets.plain(stage): rank for stage, rank in (ranks | dict.fromkeys(task.ignore or (), np.nan)).items()}
     found = {stage: sheets.plain(stage) for stage in staged["stage"].unique()}
     if unknown := [stage for stage, key in found.items() if key not in known]:
-        raise EmbryoflowError(f"Frames have the stages {some(unknown, 20)}. List each in `stages` or `ignore` under [tasks.{name}].")
+        raise EmbryoflowError(
+            f"Frames have the stages {some(unknown, 20)}. List each in `stages` or `ignore` under [tasks.{name}]."
+        )
     staged = staged.assign(target=staged["stage"].map(found).map(known).astype(float)).dropna(subset="target")
     funnel.require(staged["embryo"], "no frame of a known stage")
     # Within each part, every stage that occurs gets as many frames as the rarest, or `per_stage`.
@@ -102,7 +104,9 @@ def _by_masks(task: Task, study: Study, funnel: Funnel, cropping: Cropping) -> p
             raise EmbryoflowError(f"A mask of {mask.shape[1]} x {mask.shape[0]} pixels is smaller than its image.")
         return imaging.png(imaging.square_crop(mask, box, cropping.size, cropping.margin, fill=False))
 
-    samples = samples.assign(target=np.nan, frames=samples["frame"].to_numpy()[:, None].tolist(), sample=samples["moment"].astype("str"))
+    samples = samples.assign(
+        target=np.nan, frames=samples["frame"].to_numpy()[:, None].tolist(), sample=samples["moment"].astype("str")
+    )
     if "x0" not in samples:  # a check, before there are boxes
         return samples
     boxes = samples[["x0", "y0", "x1", "y1"]].astype(int).to_numpy().tolist()
@@ -138,7 +142,11 @@ def require_learnable(where: str, kind: str, samples: pd.DataFrame, funnel: Funn
     if training.empty:
         raise refusal("has nothing to learn from.")
     if labelled and training["target"].nunique() < 2:
-        only = {1: "positive", 0: "negative"}[training["target"].iloc[0]] if kind == "binary" else training["target"].iloc[0]
+        only = (
+            {1: "positive", 0: "negative"}[training["target"].iloc[0]]
+            if kind == "binary"
+            else training["target"].iloc[0]
+        )
         raise refusal(f"has one class only: all {len(training):,} training samples are {only}.")
     for fold in range(folds):
         alike = labelled and training["target"][trains(fold, training["part"])].nunique() < 2

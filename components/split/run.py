@@ -41,7 +41,9 @@ def given_parts(split: pd.DataFrame, settings: SplitSettings, store: Store) -> p
     known = [TEST, EXTERNAL, *map(fold_of, range(settings.folds))]
     parts = sheet.column("part").map(sheets.plain)
     if faults := dict.fromkeys(set(parts) - set(known), f"is not one of {some(known, 25)}"):
-        raise EmbryoflowError(*sheets.name_faults(parts, sheet.origins(), "part", faults, "Correct it, or set `folds`."))
+        raise EmbryoflowError(
+            *sheets.name_faults(parts, sheet.origins(), "part", faults, "Correct it, or set `folds`.")
+        )
     given = pd.DataFrame({"embryo": sheet.column("embryo"), "part": parts}).merge(split[["embryo", "group"]])
     given = given.drop_duplicates(["group", "part"])
     if len(divided := given[given.duplicated("group", keep=False)].sort_values("group")):

@@ -64,7 +64,9 @@ def test_what_is_undefined_says_why(tmp_path):
     assert "one fold" in page
 
 
-@pytest.mark.parametrize("change", [{"target": 1}, {"prediction": 0.5}, {"patient": 0}, {"target": 2.5}, {"target": 3, "prediction": 3}])
+@pytest.mark.parametrize(
+    "change", [{"target": 1}, {"prediction": 0.5}, {"patient": 0}, {"target": 2.5}, {"target": 3, "prediction": 3}]
+)
 def test_degenerate_predictions_still_give_a_report(tmp_path, change):
     metrics, _, page = compared(predictions({"a": 1.0, "b": 1.0}, patients=10).assign(**change), tmp_path)
     assert metrics["note"][metrics["value"].isna() | metrics["low"].isna()].notna().all()
@@ -86,7 +88,12 @@ def test_hostile_names_stay_text(tmp_path):
     assert "<b>" not in page
     assert "&lt;script&gt;" in page
     for name in ("metrics.csv", "comparisons.csv"):
-        assert not [cell for row in csv.reader((tmp_path / name).read_text().splitlines()) for cell in row if cell[:1] in ("=", "@")]
+        assert not [
+            cell
+            for row in csv.reader((tmp_path / name).read_text().splitlines())
+            for cell in row
+            if cell[:1] in ("=", "@")
+        ]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +111,10 @@ def test_faulty_predictions_are_refused_with_the_cause(tmp_path, change, cause):
 
 
 def test_a_runs_own_predictions_give_its_own_metrics(results, tmp_path):
-    predicted, key = pd.read_parquet(results / "predictions.parquet"), ["task", "model", "cohort", "subgroup", "metric"]
+    predicted, key = (
+        pd.read_parquet(results / "predictions.parquet"),
+        ["task", "model", "cohort", "subgroup", "metric"],
+    )
     predicted.to_parquet(tmp_path / "p.parquet")
     assert command("compare", "p.parquet", "-o", ".", cwd=tmp_path).returncode == 0
     both = pd.read_csv(results / "metrics.csv").merge(pd.read_csv(tmp_path / "metrics.csv"), on=key)
@@ -119,10 +129,16 @@ def test_kromps_published_accuracies(real_data, tmp_path):
     target = expansion("annotations/test_rev.csv").loc[lambda grades: grades >= 0]
     published = {"xception": 0.785, "deit": 0.826, "swin": 0.852, "convnext_tiny_384": 0.859}
     tables = [
-        pd.DataFrame({"model": model, "target": target, "prediction": expansion(f"predictions/{model}.csv")[target.index]})
+        pd.DataFrame(
+            {"model": model, "target": target, "prediction": expansion(f"predictions/{model}.csv")[target.index]}
+        )
         for model in published
     ]
-    table = pd.concat(tables).reset_index().assign(task="expansion", fold=0, patient=lambda it: it["embryo"].str.split("_").str[0])
+    table = (
+        pd.concat(tables)
+        .reset_index()
+        .assign(task="expansion", fold=0, patient=lambda it: it["embryo"].str.split("_").str[0])
+    )
     accuracy = compared(table, tmp_path)[0].query("metric == 'top1' and model in @published").set_index("model")
     assert accuracy["value"].round(3).to_dict() == published
     assert set(accuracy["n"]) == {298}

@@ -36,7 +36,10 @@ def cropped(folder):
 def test_real_embryos_are_found_with_no_masks(real_data, tmp_path, change):
     outlines, (scale, changed) = pd.read_csv(real_data / "outlines.csv"), CHANGES[change]
     for index, path in outlines["path"].items():
-        write(tmp_path / f"images/{index:02}.png", imaging.png(changed(imaging.decode((real_data / path).read_bytes()))))
+        write(
+            tmp_path / f"images/{index:02}.png",
+            imaging.png(changed(imaging.decode((real_data / path).read_bytes()))),
+        )
     found, embryos = cropped(tmp_path), (outlines["status"] == "ok").to_numpy()
     ious = box_iou(found[BOX], outlines[BOX] * scale)[embryos]
     assert (ious >= 0.8).mean() >= 0.95
@@ -44,7 +47,9 @@ def test_real_embryos_are_found_with_no_masks(real_data, tmp_path, change):
     assert found["status"][~embryos].tolist() == ["empty"]
 
 
-@pytest.mark.parametrize(("radius", "scene"), [(0.27, {}), (0.25, {"place": 0.17j}), (0.1, {"well": None}), (0.48, {"well": None})])
+@pytest.mark.parametrize(
+    ("radius", "scene"), [(0.27, {}), (0.25, {"place": 0.17j}), (0.1, {"well": None}), (0.48, {"well": None})]
+)
 def test_drawn_embryos_are_found_at_any_size(tmp_path, radius, scene):
     picture, box = drawn(side=500, radius=radius, **scene)
     write(tmp_path / "images/a.png", imaging.png(picture))
@@ -68,7 +73,7 @@ def test_each_bad_file_gets_a_status_and_the_rest_are_cropped(tmp_path):
     assert command("crop", "images", "-o", "out", cwd=tmp_path).returncode == 0
     statuses = pd.read_csv(tmp_path / "out/crops.csv", index_col="path")["status"]
     assert [statuses[f"{name}.jpg"] for name in bad] == list(bad)
-    crops = [path for path in (tmp_path / "out/crops").rglob("*.jpg")]
+    crops = (tmp_path / "out/crops").rglob("*.jpg")
     assert [imaging.unpack(path.read_bytes()).shape for path in crops] == [(224, 224)] * 6
     assert {path.name for path in (tmp_path / "out").glob("*.jpg")} == {"random.jpg", "least_certain.jpg"}
 
@@ -124,11 +129,18 @@ def test_erlichs_measures_match_a_hand_worked_case():
     found = masks.astype(float)
     found[0, 15:17, 15:17] = 1  # a false cluster
     found[1, 7:10] = 0  # an IoU of 0.7
-    expected = {"detected": 0.5, "false_clusters": 0.5, "accuracy_in_box": 0.85, "auc": (170 / 200 + 596 / 600) / 2}
+    expected = {
+        "detected": 0.5,
+        "false_clusters": 0.5,
+        "accuracy_in_box": 0.85,
+        "auc": (170 / 200 + 596 / 600) / 2,
+    }
     assert measures(found, masks) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("method", "size", "losses"), [("femi", 96, ["bce"]), ("erlich", 32, ["weighted_hinge", "hinge"])])
+@pytest.mark.parametrize(
+    ("method", "size", "losses"), [("femi", 96, ["bce"]), ("erlich", 32, ["weighted_hinge", "hinge"])]
+)
 def test_each_papers_segmenter_learns_from_masks(study, method, size, losses):
     settings = [f"method={method}", f"size={size}", "pretrained=false", "epochs=6"]
     run = run_here("study.toml", overrides=[f"segment.{setting}" for setting in settings], until="segment")

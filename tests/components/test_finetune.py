@@ -32,13 +32,23 @@ NUMBER = Task(kind="regression", column="x")
 def learner_of(model, task, blocks=1):
     load = components.load_encoder if task.kind == "components" else encoders.load
     architecture, network = load(model, model.folder())
-    return Learner.of(Description(task=task, model=model, architecture=architecture, blocks=blocks, scale=1, folds=1), network)
+    return Learner.of(
+        Description(task=task, model=model, architecture=architecture, blocks=blocks, scale=1, folds=1), network
+    )
 
 
 def preset_cases():
     femi = load_recipe(RECIPES / "femi.toml")
-    tasks = {"s3d": "ploidy_video_age", "embryovision": "stage", "vgg16_unet": "components", "medsam": "components"}
-    cases = [(name, tasks.get(name, "ploidy_image_age")) for name in PRESETS] + [("mae", "components"), ("mae", "score_video")]
+    tasks = {
+        "s3d": "ploidy_video_age",
+        "embryovision": "stage",
+        "vgg16_unet": "components",
+        "medsam": "components",
+    }
+    cases = [(name, tasks.get(name, "ploidy_image_age")) for name in PRESETS] + [
+        ("mae", "components"),
+        ("mae", "score_video"),
+    ]
     return [pytest.param(name, part(Task, femi.tasks[task]), id=f"{name} on {task}") for name, task in cases]
 
 
@@ -48,7 +58,13 @@ def test_every_preset_takes_a_training_step(preset, task, tmp_path):
     if preset == "medsam":
         from transformers import SamConfig, SamModel
 
-        vision = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 64, "initializer_range": 0.02}
+        vision = {
+            "hidden_size": 32,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+            "image_size": 64,
+            "initializer_range": 0.02,
+        }
         SamModel(SamConfig(vision_config=vision, prompt_encoder_config={"image_size": 64})).save_pretrained(tmp_path)
         entry |= {"backbone": str(tmp_path), "pretrained": True}
     written = ModelEntry.model_validate(entry)
@@ -68,8 +84,13 @@ def test_every_preset_takes_a_training_step(preset, task, tmp_path):
 
 
 def test_losses_match_independent_references():
-    predicted, target = torch.linspace(-30, 30, 8, dtype=torch.float64), torch.tensor([0.0, 1] * 4, dtype=torch.float64)
-    assert losses.log_cosh(predicted, target).item() == pytest.approx(np.log(np.cosh((predicted - target).numpy())).mean())
+    predicted, target = (
+        torch.linspace(-30, 30, 8, dtype=torch.float64),
+        torch.tensor([0.0, 1] * 4, dtype=torch.float64),
+    )
+    assert losses.log_cosh(predicted, target).item() == pytest.approx(
+        np.log(np.cosh((predicted - target).numpy())).mean()
+    )
     probability = (predicted / 10).sigmoid()
     smoothed = 0.95 * log_loss(target, probability) + 0.05 * log_loss(1 - target, probability)
     assert losses.smoothed_bce(predicted / 10, target, 0.1).item() == pytest.approx(smoothed)
@@ -120,7 +141,15 @@ def test_score_cam_points_at_what_a_model_has_learned_to_look_for(name):
 
 def test_stored_streamed_and_recomputed_features_give_the_same_predictions(study, monkeypatch):
     def predictions(name):
-        return table(run_here("study.toml", overrides=[f"tasks.{name}={{kind='regression', column='TE', hours=112}}"], until=f"finetune-{name}"), f"finetune-{name}-mae", "predictions")["prediction"]
+        return table(
+            run_here(
+                "study.toml",
+                overrides=[f"tasks.{name}={{kind='regression', column='TE', hours=112}}"],
+                until=f"finetune-{name}",
+            ),
+            f"finetune-{name}-mae",
+            "predictions",
+        )["prediction"]
 
     held = predictions("held")
     monkeypatch.setattr(features, "HELD_BYTES", 0)
@@ -130,9 +159,15 @@ def test_stored_streamed_and_recomputed_features_give_the_same_predictions(study
 
 
 def test_the_grid_is_decided_by_validation_loss(study):
-    run = run_here("study.toml", overrides=["finetune.rate=[1e-5, 1e-2]", "finetune.blocks=[0, 1]"], until="finetune-expansion")
+    run = run_here(
+        "study.toml",
+        overrides=["finetune.rate=[1e-5, 1e-2]", "finetune.blocks=[0, 1]"],
+        until="finetune-expansion",
+    )
     history = table(run, "finetune-expansion-mae", "history")
     scores = history.groupby(["setting", "fold"])["validation"].min().groupby("setting").mean()
-    description = Description.model_validate_json(run.artifact(("finetune-expansion-mae",), "model").read("model/model.json"))
+    description = Description.model_validate_json(
+        run.artifact(("finetune-expansion-mae",), "model").read("model/model.json")
+    )
     assert len(scores) == 4
     assert description.chosen == scores.idxmin()

@@ -21,7 +21,10 @@ def ingest(folder, files=(), sheet=None, used=(), left=None, **source):
     for name in files:
         write(folder / "images" / name, name)
     if sheet is not None:
-        source = {"sheet": str(sheet if isinstance(sheet, Path) else write(folder / "sheet.csv", sheet)), "columns": COLUMNS} | source
+        source = {
+            "sheet": str(sheet if isinstance(sheet, Path) else write(folder / "sheet.csv", sheet)),
+            "columns": COLUMNS,
+        } | source
     sources = [{"name": "clinic", "images": str(folder / "images")} | source]
     return read_sources(IngestSettings(sources=sources, columns=used), Store("/"), left or LeftOut())
 
@@ -54,8 +57,12 @@ def test_a_workbook_reads_as_the_same_csv(tmp_path):
     book = openpyxl.Workbook()
     page = book.create_sheet("data")
     page.append(["Our embryos"])
-    for row in [["Name", "Patient", "Age", "Grade"], ["007", "p1", 31.5, 3.0], ["b", "p1", 31.5, 4], ["c", "p2", 40]]:
+    for row in [
+        ["Name", "Patient", "Age", "Grade"],
+        ["007", "p1", 31.5, 3.0],
+        ["b", None, 31.5, 4], ["c", "p2", 40]]:
         page.append([None, *row])
+    page.merge_cells("C3:C4")
     book.save(tmp_path / "book.xlsx")
     assert summary(stills(tmp_path, tmp_path / "book.xlsx")) == EXPECTED
 
@@ -65,7 +72,10 @@ def test_a_workbook_reads_as_the_same_csv(tmp_path):
     [
         (CLEAN.replace("Patient", "Patients"), 'no column "Patient". Did you mean "Patients"'),
         (CLEAN.replace("Grade", "Grades"), 'no column "Grade" in sheet.csv. Did you mean "Grades"'),
-        (CLEAN.replace("40", "10.Sep"), 'row 4, column "Age": "10.Sep" looks like a number that Excel turned into a date'),
+        (
+            CLEAN.replace("40", "10.Sep"),
+            'row 4, column "Age": "10.Sep" looks like a number that Excel turned into a date',
+        ),
         (CLEAN.replace("40", "1984"), "row 4.*1984 is not an age"),
         (CLEAN.replace("31.5", "31,5"), "row 2 has more cells"),
         (CLEAN.replace("p2", "Zoë").encode("cp1252"), "name its encoding"),
@@ -96,10 +106,18 @@ def test_a_withdrawn_patient_leaves_no_frame_and_a_typo_is_caught(tmp_path):
 @pytest.mark.parametrize(
     ("source", "file", "expected"),
     [
-        ({"layout": "nantes"}, "embryo_dataset_F-15/AA8-7/D2013.01.28_S07_I1_WELL7_RUN10.jpeg", ["AA8-7", 10, np.nan, -15]),
+        (
+            {"layout": "nantes"},
+            "embryo_dataset_F-15/AA8-7/D2013.01.28_S07_I1_WELL7_RUN10.jpeg",
+            ["AA8-7", 10, np.nan, -15],
+        ),
         ({"layout": "cornell_timelapse"}, "786_0288_95.2_SB_0.jpg", ["786", 288, 95.2, 0]),
         ({"layout": "cornell_stills"}, "good/339_-30_3A-A-.jpg", ["339", 0, np.nan, -30]),
-        ({"layout": "embryoscope", "start_hours": 2, "interval_minutes": 20}, "S1/WELL01/F15/010.jpg", ["S1_01", 10, 5, 15]),
+        (
+            {"layout": "embryoscope", "start_hours": 2, "interval_minutes": 20},
+            "S1/WELL01/F15/010.jpg",
+            ["S1_01", 10, 5, 15],
+        ),
         ({"pattern": "{embryo} (x)/t{hours}.png"}, "é1 (x)/t7,5.PNG", ["é1", 27000, 7.5, 0]),
     ],
 )
@@ -140,9 +158,24 @@ def test_the_three_forms_of_mask_agree(tmp_path):
 
 
 def test_real_folders_and_the_workbook_read_as_they_are(real_data):
-    sources = [{"name": name, "images": str(real_data / name), "layout": name} for name in ("nantes", "cornell_stills", "cornell_timelapse")]
-    sources.append({"name": "sfu", "images": f"{real_data}/sfu/images", "sheet": f"{real_data}/sfu/MasterlistAug30-2017.xlsx", "columns": {"embryo": "File Name"}})
+    sources = [
+        {"name": name, "images": str(real_data / name), "layout": name}
+        for name in ("nantes", "cornell_stills", "cornell_timelapse")
+    ]
+    sources.append(
+        {
+            "name": "sfu",
+            "images": f"{real_data}/sfu/images",
+            "sheet": f"{real_data}/sfu/MasterlistAug30-2017.xlsx",
+            "columns": {"embryo": "File Name"},
+        }
+    )
     intake = read_sources(IngestSettings(sources=sources, columns=["Expansion"]), Store("/"), left := LeftOut())
     counts = intake.frames.merge(intake.embryos).groupby("cohort")["embryo"].agg(["nunique", "size"])
-    assert counts.T.to_dict("list") == {"nantes": [7, 345], "cornell_stills": [12, 84], "cornell_timelapse": [1, 57], "sfu": [198, 198]}
+    assert counts.T.to_dict("list") == {
+        "nantes": [7, 345],
+        "cornell_stills": [12, 84],
+        "cornell_timelapse": [1, 57],
+        "sfu": [198, 198],
+    }
     assert (len(intake.labels), set(intake.labels["value"]), len(left.rows)) == (198, {"2", "3", "4"}, 51)

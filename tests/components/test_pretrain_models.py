@@ -17,7 +17,15 @@ from embryoflow.shared.huggingface import from_huggingface, to_huggingface
 from embryoflow.shared.weights import Model, find
 from tests.support import run_here, table
 
-TINY = PretrainSettings(backbone="test_vit", pretrained=False, size=64, args={"init_values": 0}, decoder_width=32, decoder_depth=2, decoder_heads=2)
+TINY = PretrainSettings(
+    backbone="test_vit",
+    pretrained=False,
+    size=64,
+    args={"init_values": 0},
+    decoder_width=32,
+    decoder_depth=2,
+    decoder_heads=2,
+)
 
 
 def gradients_by_our_names(peer, folder):
@@ -51,15 +59,22 @@ def test_an_export_loads_in_transformers_and_timm_and_back_here(tmp_path):
     assert not any(report.values())
     torch.testing.assert_close(peer(ours.colour(images), noise=noise).loss, ours(images, noise))
     encoder = timm.create_model(f"local-dir:{tmp_path / 'encoder'}", pretrained=True)
-    torch.testing.assert_close(encoder.forward_features(ours.colour(images)), ours.encoder.forward_features(ours.colour(images)))
-    torch.testing.assert_close(build(PretrainSettings(backbone=str(tmp_path / "huggingface")))(images, noise), ours(images, noise))
+    torch.testing.assert_close(
+        encoder.forward_features(ours.colour(images)), ours.encoder.forward_features(ours.colour(images))
+    )
+    torch.testing.assert_close(
+        build(PretrainSettings(backbone=str(tmp_path / "huggingface")))(images, noise), ours(images, noise)
+    )
 
 
 def test_a_checkpoint_that_loads_only_in_part_is_an_error(tmp_path):
     ours = build(TINY)
     ours.save(tmp_path)
-    save_file(to_huggingface({f"encoder.{name}": it for name, it in ours.encoder.state_dict().items()}), tmp_path / "huggingface/model.safetensors")
-    with pytest.raises(EmbryoflowError, match="load only in part. Missing: decoder"):
+    save_file(
+        to_huggingface({f"encoder.{name}": it for name, it in ours.encoder.state_dict().items()}),
+        tmp_path / "huggingface/model.safetensors",
+    )
+    with pytest.raises(EmbryoflowError, match=r"load only in part\. Missing: decoder"):
         build(PretrainSettings(backbone=str(tmp_path / "huggingface")))
 
 
@@ -85,12 +100,21 @@ def test_ijepas_context_never_holds_a_target():
     "settings",
     [
         ["objective=ijepa"],
-        ["objective=simmim", "backbone=swin_tiny_patch4_window7_224", "mask_ratio=0.5", "args={embed_dim=16, depths=[2, 2], num_heads=[2, 2], window_size=4}"],
+        [
+            "objective=simmim",
+            "backbone=swin_tiny_patch4_window7_224",
+            "mask_ratio=0.5",
+            "args={embed_dim=16, depths=[2, 2], num_heads=[2, 2], window_size=4}",
+        ],
     ],
 )
 def test_other_objectives_train_without_collapse_and_fine_tune(study, tmp_path, settings):
     overrides = [f"pretrain.mae.{setting}" for setting in [*settings, "epochs=8", "rate=1e-3"]]
-    run = run_here("study.toml", overrides=[*overrides, "finetune.epochs=20", "finetune.rate=1e-2"], until="finetune-expansion")
+    run = run_here(
+        "study.toml",
+        overrides=[*overrides, "finetune.epochs=20", "finetune.rate=1e-2"],
+        until="finetune-expansion",
+    )
     losses = table(run, "pretrain-mae", "history")["train"]
     assert losses.iloc[-1] < 0.9 * losses.iloc[0]
     backbone = load_backbone(Model(backbone="ours"), run.artifact(("pretrain-mae",), "encoder").folder(tmp_path), 0)

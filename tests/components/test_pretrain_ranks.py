@@ -38,7 +38,12 @@ def start(run, nodes=1):
     if nodes == 1:
         return [subprocess.Popen([*EMBRYOFLOW, *step])]
     # What Kubeflow Trainer sets, and no more.
-    job = {"PET_NNODES": str(nodes), "PET_NPROC_PER_NODE": "1", "PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": str(free_port())}
+    job = {
+        "PET_NNODES": str(nodes),
+        "PET_NPROC_PER_NODE": "1",
+        "PET_MASTER_ADDR": "127.0.0.1",
+        "PET_MASTER_PORT": str(free_port()),
+    }
     launch = [sys.executable, "-m", "torch.distributed.run", *EMBRYOFLOW[1:], *step]
     environment = os.environ | job | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     return [subprocess.Popen(launch, env=environment | {"PET_NODE_RANK": str(rank)}) for rank in range(nodes)]
@@ -132,7 +137,9 @@ def test_sigterm_saves_a_checkpoint_from_which_two_sharded_processes_go_on(study
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint(study, monkeypatch):
     step, saved, save = trainer.Trainer.step, [], Checkpoint.save
-    monkeypatch.setattr(trainer.Trainer, "step", lambda self, pieces, rate: step(self, pieces, np.nan if len(saved) == 3 else rate))
+    monkeypatch.setattr(
+        trainer.Trainer, "step", lambda self, pieces, rate: step(self, pieces, np.nan if len(saved) == 3 else rate)
+    )
     monkeypatch.setattr(Checkpoint, "save", lambda self, step: (save(self, step), saved.append(step)))
     with pytest.raises(EmbryoflowError, match="no longer finite"):
         run_here("study.toml", Site(resources={"checkpoint_minutes": 1e-9}), ["pretrain.mae.seed=1"], until="pretrain")
@@ -163,7 +170,7 @@ def test_every_frame_is_seen_once_whatever_the_ranks_and_the_parts(world):
         reader = trainer.Trainer(pretrain.build(TINY), settings, Resources(device_batch=9), Ranks())
         reader.ranks = Ranks(rank, world)
         pieces = [piece for batch in reader.batches(stream, 1, range(11)) for piece in batch]
-        seen += [address for piece in pieces for address in piece.images[: piece.count]]
+        seen += [address for piece in pieces for address in piece.images[: piece.size]]
         passes.add(len(pieces))
     assert sorted(seen) == [(part, row) for part, own in rows.items() for row in own]
     assert len(passes) == 1  # or a rank would wait for ever

@@ -17,7 +17,9 @@ from tests.support import run_here, table
 
 SETTINGS = RankSettings(model={"backbone": "test_resnet", "pretrained": False, "size": 32})
 ROUNDS = "rounds.r={transferred='Transferred', sacs='Sacs', window=100, epochs=8, rounds=2, rate=3e-3}"
-frames = st.lists(st.tuples(st.floats(-3, 3), st.booleans(), st.floats(24, 44) | st.just(np.nan)), min_size=1, max_size=24)
+frames = st.lists(
+    st.tuples(st.floats(-3, 3), st.booleans(), st.floats(24, 44) | st.just(np.nan)), min_size=1, max_size=24
+)
 
 
 def film(hours, scores, embryo="e"):
@@ -54,7 +56,9 @@ def test_batches_drawn_by_age_hold_three_times_the_pairs():
     random = np.random.default_rng(0)
     teacher, kidp, age = random.normal(size=24_000), random.random(24_000) < 0.03, random.normal(35, 5.5, 24_000)
     drawn = pairs.batches_by_age(age, 24, 2, random), shuffled_batches(np.arange(24_000), 24, random)
-    by_age, at_random = (sum(pairs.wins(teacher[rows], kidp[rows], age[rows], 0.7, 2).sum() for rows in it) for it in drawn)
+    by_age, at_random = (
+        sum(pairs.wins(teacher[rows], kidp[rows], age[rows], 0.7, 2).sum() for rows in it) for it in drawn
+    )
     assert by_age >= 3 * at_random
     assert sorted(np.concatenate(drawn[0])) == list(range(24_000))
 
@@ -68,7 +72,10 @@ def test_theta_is_the_mean_difference_of_matching_bins():
 def test_the_moving_average_by_hand_and_at_any_frame_rate():
     both = pd.concat([film([30, 30 + 1 / 3, 30 + 2 / 3], [1, 3, 0]), film([50], [7], "other")])
     assert moving_average(both, 0.05)["score"].tolist() == pytest.approx([1, 1.1, 1.045, 7])
-    ends = [moving_average(film(np.linspace(30, 40, count), [0] + [1] * (count - 1)), 0.05)["score"].iloc[-1] for count in (2, 31, 61)]
+    ends = [
+        moving_average(film(np.linspace(30, 40, count), [0] + [1] * (count - 1)), 0.05)["score"].iloc[-1]
+        for count in (2, 31, 61)
+    ]
     assert ends == pytest.approx([1 - 0.95**30] * 3)
 
 
@@ -115,7 +122,14 @@ def test_a_teacher_that_yields_no_pair_stops_the_round(study):
 
 
 def test_the_ablation_trains_on_images_of_every_plane_and_scores_the_central_one(study):
-    overrides = [ROUNDS, "rounds.r.blocks=1", "rounds.r.loss=bce", "rounds.r.width=8", "rounds.r.epochs=1", "rounds.r.folds=2"]
+    overrides = [
+        ROUNDS,
+        "rounds.r.blocks=1",
+        "rounds.r.loss=bce",
+        "rounds.r.width=8",
+        "rounds.r.epochs=1",
+        "rounds.r.folds=2",
+    ]
     run = run_here("study.toml", overrides=overrides, until="smooth-r-mae-D")
     boxes = table(run, "crop", "boxes").merge(table(run, "split", "split")).query("status == 'ok'")
     assert run.manifest("rank-r-mae-C").counts["frames"] == (boxes["part"] != "test").sum()  # each trains one fold

@@ -11,7 +11,11 @@ from tests.support import table
 
 
 def labels(**columns):
-    rows = [(f"e{row}", name, value, f"s.csv, row {row + 2}") for name, values in columns.items() for row, value in enumerate(values)]
+    rows = [
+        (f"e{row}", name, value, f"s.csv, row {row + 2}")
+        for name, values in columns.items()
+        for row, value in enumerate(values)
+    ]
     return pd.DataFrame(rows, columns=["embryo", "column", "value", "origin"])
 
 
@@ -22,8 +26,15 @@ def test_whole_values_match_whatever_their_case():
 
 
 def test_an_unknown_value_is_an_error_that_lists_what_was_found():
-    with pytest.raises(EmbryoflowError, match=r'row 4, column "PGT": "mosaic-low" is not.*\nFound: EUP \(2\), mosaic-low \(1\)'):
-        read_label(Label(column="PGT", positive="EUP", negative="ANU"), labels(PGT=["EUP", "EUP", "mosaic-low"]), "t", True)
+    with pytest.raises(
+        EmbryoflowError, match=r'row 4, column "PGT": "mosaic-low" is not.*\nFound: EUP \(2\), mosaic-low \(1\)'
+    ):
+        read_label(
+            Label(column="PGT", positive="EUP", negative="ANU"),
+            labels(PGT=["EUP", "EUP", "mosaic-low"]),
+            "t",
+            True,
+        )
 
 
 def test_gardner_grades_are_taken_apart_and_mapped_as_the_recipe_says():

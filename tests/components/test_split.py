@@ -32,7 +32,9 @@ def test_the_shares_are_those_asked():
 
 
 def test_other_spellings_of_a_patient_are_that_patient():
-    found = parts(numbered(50) + [f"00{number} " for number in range(50)] + [f"{p}{n}" for p in "aA" for n in range(50)])
+    found = parts(
+        numbered(50) + [f"00{number} " for number in range(50)] + [f"{p}{n}" for p in "aA" for n in range(50)]
+    )
     assert found[:50] == found[50:100]
     assert found[100:150] == found[150:]
 

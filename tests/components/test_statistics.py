@@ -16,8 +16,12 @@ REFERENCES = {
     "f1": lambda target, prediction: reference.f1_score(target, prediction >= 0.5),
     "mae": reference.mean_absolute_error,
     "top1": lambda target, prediction: reference.accuracy_score(target, prediction.round().clip(0, 4)),
-    "top2": lambda target, prediction: reference.top_k_accuracy_score(target, -abs(prediction[:, None] - np.arange(5)), k=2),
-    "qwk": lambda target, prediction: reference.cohen_kappa_score(target, prediction.round().clip(0, 4), weights="quadratic"),
+    "top2": lambda target, prediction: reference.top_k_accuracy_score(
+        target, -abs(prediction[:, None] - np.arange(5)), k=2
+    ),
+    "qwk": lambda target, prediction: reference.cohen_kappa_score(
+        target, prediction.round().clip(0, 4), weights="quadratic"
+    ),
     "spearman": lambda target, prediction: stats.spearmanr(target, prediction).statistic,
 }
 
@@ -38,7 +42,9 @@ def test_a_weighted_metric_equals_the_reference_on_the_resample(name, decimals):
 def test_dice_is_the_mean_f1_of_the_images_pixels():
     true, found = np.random.default_rng(0).random((2, 6, 50)) > 0.6
     rows = Rows(true.sum(axis=1), found.sum(axis=1), np.arange(6), (true & found).sum(axis=1))
-    assert METRICS["dice"].compute(rows, np.ones((6, 1))) == pytest.approx(reference.f1_score(true, found, average="samples"))
+    assert METRICS["dice"].compute(rows, np.ones((6, 1))) == pytest.approx(
+        reference.f1_score(true, found, average="samples")
+    )
 
 
 def test_anova_tukey_sem_and_holm_match_statsmodels_and_scipy():
@@ -73,7 +79,14 @@ def test_table_4s_t_test_matches_scipy():
 
 def test_order_within_cycles():
     scores = np.random.default_rng(0).integers(4, size=(5, 6))
-    rows = pd.DataFrame([(fold, embryo, score) for (fold, embryo), score in np.ndenumerate(scores)], columns=["fold", "embryo", "prediction"])
-    assert cycles.kendall_w(rows.assign(patient="p", cycle="c")) == pytest.approx(stats.friedmanchisquare(*scores.T).statistic / (5 * 5))
-    rows = pd.DataFrame({"fold": 0, "patient": "p", "cycle": [*"aaabb"], "target": [1, 0, 0, 1, 1], "prediction": [2, 1, 2, 0, 9]})
+    rows = pd.DataFrame(
+        [(fold, embryo, score) for (fold, embryo), score in np.ndenumerate(scores)],
+        columns=["fold", "embryo", "prediction"],
+    )
+    assert cycles.kendall_w(rows.assign(patient="p", cycle="c")) == pytest.approx(
+        stats.friedmanchisquare(*scores.T).statistic / (5 * 5)
+    )
+    rows = pd.DataFrame(
+        {"fold": 0, "patient": "p", "cycle": [*"aaabb"], "target": [1, 0, 0, 1, 1], "prediction": [2, 1, 2, 0, 9]}
+    )
     assert cycles.concordance(rows) == (0.75, 2)

@@ -14,7 +14,11 @@ from tests.support import command, run_here, table, write
 
 
 def overall(folder):
-    return pd.read_csv(folder / "metrics.csv").query("cohort == 'test' and subgroup == 'all'").set_index(["task", "model", "metric"])
+    return (
+        pd.read_csv(folder / "metrics.csv")
+        .query("cohort == 'test' and subgroup == 'all'")
+        .set_index(["task", "model", "metric"])
+    )
 
 
 def test_every_component_runs(demo):
@@ -48,10 +52,16 @@ def test_components_and_rounds_find_their_signal_too(results):
 
 def test_shuffled_labels_give_chance(demo, tmp_path):
     export = Path(demo.store.locate(demo.artifact(("toy",), "export").location))
-    overrides = ["rounds={}", "tasks={p={kind='binary', column='PGT', positive='EUP', negative=['ANU', 'CxA'], ignore=['mosaic', 'no result'], hours=112, models='mae'}}"]
+    overrides = [
+        "rounds={}",
+        "tasks={p={kind='binary', column='PGT', positive='EUP', negative=['ANU', 'CxA'], hours=112, models='mae'}}",
+        "tasks.p.ignore=['mosaic', 'no result']",
+    ]
     for index, clinic in enumerate(("north", "south")):
         sheet = pd.read_csv(export / clinic / "sheet.csv", sep=",;"[index])
-        sheet.assign(PGT=np.random.default_rng(0).permutation(sheet["PGT"])).to_csv(tmp_path / f"{clinic}.csv", index=False)
+        sheet.assign(PGT=np.random.default_rng(0).permutation(sheet["PGT"])).to_csv(
+            tmp_path / f"{clinic}.csv", index=False
+        )
         overrides.append(f"sources.{index}.sheet={tmp_path / clinic}.csv")
     run = run_here(api.SMOKE, Site(store=demo.store.root), overrides)
     found = overall(api.export(run, tmp_path / "out").parent).loc["p", "mae", "auroc"]
@@ -63,7 +73,9 @@ def test_the_demo_runs_through_kubeflow_on_minio_with_the_same_predictions(minio
     finished = command("demo", "--site", "site.toml", "-o", "out", cwd=tmp_path)
     assert finished.returncode == 0, finished.stderr
     assert f"Report: {tmp_path / 'out/report.html'}" in finished.stdout
-    pd.testing.assert_frame_equal(*(pd.read_parquet(folder / "predictions.parquet") for folder in (results, tmp_path / "out")))
+    pd.testing.assert_frame_equal(
+        *(pd.read_parquet(folder / "predictions.parquet") for folder in (results, tmp_path / "out"))
+    )
     again = command("demo", "--site", "site.toml", "-o", "out", cwd=tmp_path).stdout
     assert set(re.findall(r"^(done|cached) ", again, re.MULTILINE)) == {"cached"}
     store = Store("s3://study/demo", minio)
@@ -81,33 +93,53 @@ def test_the_report_is_one_file_that_names_no_one(results):
 
 @pytest.mark.parametrize(
     "model",
-    ["ploidy/resnet", "ploidy_video_age/mae", "quality/mae", "components/resnet", "witnessing/mae", "stage/mae", "implantation/mae-F"],
+    [
+        "ploidy/resnet",
+        "ploidy_video_age/mae",
+        "quality/mae",
+        "components/resnet",
+        "witnessing/mae",
+        "stage/mae",
+        "implantation/mae-F",
+    ],
 )
 def test_an_exported_model_scores_test_images_as_its_run_did(demo, results, tmp_path, model):
     task, name = model.replace("-", " ").split("/")
-    expected = pd.read_parquet(results / "predictions.parquet").query("task == @task and model == @name and part == 'test' and cohort == 'north'")
+    expected = pd.read_parquet(results / "predictions.parquet").query(
+        f"task == '{task}' and model == '{name}' and part == 'test' and cohort == 'north'"
+    )
     expected = expected[expected["embryo"].isin(expected["embryo"].unique()[:12])]
     if task == "witnessing":
         expected = expected.query("group == 'any dish' and target == 1")
     export = Path(demo.store.locate(demo.artifact(("toy",), "export").location)) / "north"
     for embryo in expected["embryo"].unique():
         shutil.copytree(export / "images" / embryo, tmp_path / "images" / embryo)
-    scores = api.score(shutil.copytree(results / "models" / model, tmp_path / "model"), tmp_path / "images", export / "sheet.csv")
+    scores = api.score(
+        shutil.copytree(results / "models" / model, tmp_path / "model"), tmp_path / "images", export / "sheet.csv"
+    )
     key = ["embryo", "sample"] if "sample" in scores else ["embryo"]
     expected = expected.groupby(key)["prediction"].mean()
     np.testing.assert_allclose(scores.set_index(key)["prediction"][expected.index], expected, rtol=0.02, atol=0.02)
 
 
 def test_scoring_ranks_within_cycles_and_gives_a_status_in_place_of_a_number(demo, results, tmp_path):
-    frames = table(demo, "ingest", "frames").query("hours == 112").head(3)["path"]
+    frames = table(demo, "ingest", "frames").query("hours == 112").head(3)["path"].map(demo.store.locate)
     for embryo, path in zip("abc", frames, strict=True):
         write(tmp_path / f"new/{embryo}/1_112h_0.jpg", Path(path).read_bytes())
     write(tmp_path / "new/broken/1_112h_0.jpg", b"")
     write(tmp_path / "new/early/1_40h_0.jpg", Path(path).read_bytes())
     write(tmp_path / "sheet.csv", "Embryo,Cycle\na,x\nb,x\nc,y\nbroken,y\n")
-    assert command("score", results / "models/ploidy/mae", "new", "--sheet", "sheet.csv", "-o", "s.csv", cwd=tmp_path).returncode == 0
+    assert (
+        command(
+            "score", results / "models/ploidy/mae", "new", "--sheet", "sheet.csv", "-o", "s.csv", cwd=tmp_path
+        ).returncode
+        == 0
+    )
     scores = pd.read_csv(tmp_path / "s.csv", index_col="embryo")
-    assert scores["status"].to_dict() == dict.fromkeys("abc", "ok") | {"broken": "unreadable", "early": "no frame at the hours asked"}
+    assert scores["status"].to_dict() == dict.fromkeys("abc", "ok") | {
+        "broken": "unreadable",
+        "early": "no frame at the hours asked",
+    }
     assert scores["prediction"].notna().equals(scores["status"] == "ok")
     assert scores["rank"][[scores["prediction"][["a", "b"]].idxmax(), "c"]].tolist() == [1, 1]
 

@@ -32,8 +32,13 @@ def containers(path):
 def test_each_shipped_recipe_compiles_to_its_graph(recipe, tmp_path):
     api.compile(recipe, tmp_path / "p.yaml", Site(resources={"shards": 8}))
     compiled = containers(tmp_path / "p.yaml")
-    assert {name: needs for name, (_, needs) in compiled.items()} == {node.name: set(node.needs) for node in build_graph(load_recipe(recipe), 8)}
-    assert (compiled["split"][0]["image"], compiled["crop-7"][0]["image"]) == ("embryoflow:light", "embryoflow:torch")
+    assert {name: needs for name, (_, needs) in compiled.items()} == {
+        node.name: set(node.needs) for node in build_graph(load_recipe(recipe), 8)
+    }
+    assert (compiled["split"][0]["image"], compiled["crop-7"][0]["image"]) == (
+        "embryoflow:light",
+        "embryoflow:torch",
+    )
     assert (tmp_path / "p.yaml").stat().st_size < 1_000_000
 
 
@@ -41,7 +46,9 @@ def test_the_compiled_commands_alone_make_a_run(study, tmp_path):
     api.compile("study.toml", tmp_path / "p.yaml", overrides=["name=$(HOME) {{$.x}}"])
     compiled = containers(tmp_path / "p.yaml")
     for name in TopologicalSorter({name: needs for name, (_, needs) in compiled.items()}).static_order():
-        arguments = [argument.replace(dsl.PIPELINE_JOB_ID_PLACEHOLDER, "job-1") for argument in compiled[name][0]["args"]]
+        arguments = [
+            argument.replace(dsl.PIPELINE_JOB_ID_PLACEHOLDER, "job-1") for argument in compiled[name][0]["args"]
+        ]
         assert not any("$" in argument for argument in arguments)
         assert command(*arguments, cwd=tmp_path).returncode == 0
     assert "<h1>$(HOME) {{$.x}}</h1>" in api.export("job-1", tmp_path / "out").read_text()

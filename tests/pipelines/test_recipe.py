@@ -27,7 +27,17 @@ def graph(folder, *overrides):
 
 def test_the_graph_holds_only_what_is_asked_and_paths_are_relative_to_the_recipe(tmp_path):
     nodes = graph(tmp_path)
-    assert [node.component for node in nodes.values()] == "ingest normalize split segment crop select embed finetune evaluate".split()
+    assert [node.component for node in nodes.values()] == [
+        "ingest",
+        "normalize",
+        "split",
+        "segment",
+        "crop",
+        "select",
+        "embed",
+        "finetune",
+        "evaluate",
+    ]
     assert nodes["ingest"].settings["sources"][0]["sheet"] == str(tmp_path / "labels.csv")
 
 

@@ -15,7 +15,10 @@ LEARNERS = ("segment", "pretrain", "finetune", "rank")
 
 
 def test_changing_one_tasks_rate_reruns_only_that_task_and_evaluate(study):
-    assert worked(api.run("study.toml", overrides=["tasks.icm.rate=0.002"], quiet=True)) == {"finetune-icm-mae", "evaluate"}
+    assert worked(api.run("study.toml", overrides=["tasks.icm.rate=0.002"], quiet=True)) == {
+        "finetune-icm-mae",
+        "evaluate",
+    }
 
 
 def test_correcting_a_grade_reruns_neither_crop_nor_pretrain(study):
@@ -72,7 +75,10 @@ def test_nothing_of_a_test_patient_reaches_a_step_that_learns(study, tmp_path, m
     assert len(learners) == 6
     assert set(learners) <= worked(after)
     for step in learners:
-        weights = [{name: file for name, file in run.manifest(step).files.items() if name.endswith(".safetensors")} for run in (before, after)]
+        weights = [
+            {name: file for name, file in run.manifest(step).files.items() if name.endswith(".safetensors")}
+            for run in (before, after)
+        ]
         assert weights[0]
         assert weights[0] == weights[1], step
 
@@ -93,7 +99,10 @@ def test_weights_trained_on_patients_now_under_test_are_refused(study, tmp_path)
         ("tasks.icm.column=IMC", 'no column "IMC" in sheet.csv. Did you mean "ICM"'),
         ("tasks.icm.rat=0.1", 'tasks.icm: Unknown key "rat". Did you mean "rate"'),
         ("split.folds=20", "Too few patients for 20 folds"),
-        ("tasks.icm={kind='binary', column='Blastocyst', positive=['yes', 'no'], negative='x', hours=112}", "one class only"),
+        (
+            "tasks.icm={kind='binary', column='Blastocyst', positive=['yes', 'no'], negative='x', hours=112}",
+            "one class only",
+        ),
         ("tasks.icm.hours=200", "nothing to learn from"),
         ("pretrain.mae.batch=9999", "needs a batch of 9999"),
         ("models.mae.backbone=./absent", "has no model.safetensors"),
@@ -122,7 +131,9 @@ def test_a_failed_step_gives_its_cause_and_the_command_that_resumes(tmp_path):
     write(tmp_path / "study.toml", '[[sources]]\nname = "clinic"\nimages = "images"\n')
     failed = command("run", "study.toml", cwd=tmp_path)
     assert failed.returncode == 1
-    assert all(part in failed.stderr for part in ("step normalize", "40 unreadable", "To go on: embryoflow run study.toml"))
+    assert all(
+        part in failed.stderr for part in ("step normalize", "40 unreadable", "To go on: embryoflow run study.toml")
+    )
     assert "Traceback" not in failed.stderr + failed.stdout
 
 
@@ -130,7 +141,8 @@ def test_a_truncated_output_is_redone_and_a_corrupt_one_is_never_read(study):
     seed = ["split.seed=3"]
     run = run_here("study.toml", overrides=seed, until="split")
     os.truncate(run.store.locate(f"{run.manifest('split').folder}/split.parquet"), 100)
-    assert worked(run := run_here("study.toml", overrides=seed, until="split")) == {"split"}
+    run = run_here("study.toml", overrides=seed, until="split")
+    assert worked(run) == {"split"}
     path = Path(run.store.locate(f"{run.manifest('split').folder}/split.parquet"))
     path.write_bytes(path.read_bytes()[::-1])
     with pytest.raises(EmbryoflowError, match="is damaged"):
@@ -140,7 +152,10 @@ def test_a_truncated_output_is_redone_and_a_corrupt_one_is_never_read(study):
 def test_an_export_replaces_an_earlier_one_and_nothing_else(study, tmp_path):
     api.export(api.run("study.toml", quiet=True), tmp_path)
     notes = write(tmp_path / "models/notes.txt", "mine")
-    api.export(fewer := run_here("study.toml", overrides=["tasks={e={kind='regression', column='ICM', hours=112}}"]), tmp_path)
+    api.export(
+        fewer := run_here("study.toml", overrides=["tasks={e={kind='regression', column='ICM', hours=112}}"]),
+        tmp_path,
+    )
     assert [path.parent.parent.name for path in tmp_path.glob("models/*/*/model.json")] == ["e"]
     assert notes.exists()
     write(tmp_path / "other/split.csv", "mine")
@@ -148,10 +163,17 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(study, tmp_path):
         api.export(fewer, tmp_path / "other")
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["compile", "study.toml", "-o", "p.yaml"], ["run", "study.toml"], ["check", "study.toml"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [["--help"], ["compile", "study.toml", "-o", "p.yaml"], ["run", "study.toml"], ["check", "study.toml"]],
+)
 def test_help_compiling_checking_and_cached_steps_never_import_torch(study, arguments, tmp_path):
     arguments = [str(tmp_path / "p.yaml") if argument.endswith(".yaml") else argument for argument in arguments]
-    traced = subprocess.run([sys.executable, "-X", "importtime", "-m", "embryoflow.pipelines", *arguments], capture_output=True, text=True)
+    traced = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "embryoflow.pipelines", *arguments],
+        capture_output=True,
+        text=True,
+    )
     assert traced.returncode == 0
     assert " typer\n" in traced.stderr
     assert " torch\n" not in traced.stderr

@@ -38,7 +38,9 @@ def test_too_deep_a_cut_is_refused():
 def test_dinov2_gives_the_tokens_that_transformers_does(tmp_path):
     from transformers import Dinov2Config, Dinov2Model
 
-    config = Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=28, layerscale_value=0.5)
+    config = Dinov2Config(
+        hidden_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=28, layerscale_value=0.5
+    )
     peer = Dinov2Model(config).eval()
     peer.save_pretrained(tmp_path)
     _, ours = encoders.load(Weights(backbone=str(tmp_path)), tmp_path)
