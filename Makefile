@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS ?= crop pretrain finetune rank rounds evaluate
+BENCHMARKS ?= crop pretrain finetune rank rounds evaluate ingest
 export PATH := $(CURDIR)/.servers/bin:$(PATH)
 
 .PHONY: help demo smoke test lint bench segmenter images

@@ -9,7 +9,7 @@ from embryoflow.pipelines.recipe import RECIPES, load_recipe, parse_recipe
 from embryoflow.pipelines.runs import Ending, Run
 from embryoflow.pipelines.site import Site, load_site
 from embryoflow.pipelines.steps import location_of
-from embryoflow.pipelines.tools import compare, crop, score
+from embryoflow.pipelines.tools import compare, crop, init, score
 from embryoflow.pipelines.worker import plan_of
 from embryoflow.shared.artifact import Artifact, Manifest
 from embryoflow.shared.errors import EmbryoflowError
@@ -28,6 +28,7 @@ __all__ = [
     "crop",
     "demo",
     "export",
+    "init",
     "rerun",
     "run",
     "runs",

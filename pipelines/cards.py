@@ -18,7 +18,7 @@ def _start(run: Run, weights: Weights) -> str:
         before = Weights(backbone=settings["backbone"], pretrained=settings["pretrained"])
         return f"{settings['objective']} pretraining on this study's training patients, from {_start(run, before)}"
     if not weights.pretrained or weights.backbone == AGE:
-        return f"`{weights.backbone}`, with no starting weights"
+        return f"an untrained `{weights.backbone}`"
     name = Path(weights.backbone).name if Path(weights.backbone).is_absolute() else weights.backbone
     return f"`{name}` (licence: {licence(weights.folder()) or 'not stated with the weights; ask their publisher'})"
 

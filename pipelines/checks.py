@@ -65,11 +65,11 @@ def _samples(selected: Selected) -> pd.DataFrame:
 
 def _left_out(left: LeftOut, selected: Selected) -> pd.DataFrame:
     rows = [
-        (what, why, len(items), some(items, 3))
+        (what, why, len(items), "; ".join(items[:2]))
         for (what, why), items in left.table().groupby(["subject", "reason"])["item"]
     ]
     rows += [
-        (f"embryos, from {name}", why, count, "")
+        (f"embryos of {name}", why, count, "")
         for name, funnel in selected.funnels.items()
         for why, count in funnel.lost.items()
     ]

@@ -65,6 +65,20 @@ def demo(output: Folder = Path("embryoflow-demo"), site: SiteFile = None) -> Non
 
 
 @app.command()
+def init(
+    images: Annotated[Path, typer.Argument(help="The folder of images.")],
+    sheet: Annotated[Path | None, typer.Option(help="The spreadsheet: CSV or Excel.")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The recipe to write.")] = Path("study.toml"),
+    encoding: str = "utf-8-sig",
+) -> None:
+    """Look at your files, and write a short recipe to start from."""
+    from embryoflow.pipelines import tools
+
+    tools.init(images, output, sheet, encoding)
+    print(f"Wrote {output}. Read it over, then: embryoflow check {shlex.quote(str(output))}")
+
+
+@app.command()
 def check(recipe: Recipe, site: SiteFile = None, overrides: Overrides = None) -> None:
     """Say what was found, what is wrong, and which steps would run."""
     from embryoflow.pipelines import api

@@ -12,6 +12,7 @@ from embryoflow.components.ingest.spec import IngestSettings
 from embryoflow.components.rank.spec import Ranking, RankSettings
 from embryoflow.components.select.spec import SelectSettings
 from embryoflow.components.smooth.spec import SmoothSettings
+from embryoflow.components.unpack.spec import UnpackSettings
 from embryoflow.pipelines.recipe import Recipe, RoundsEntry, TaskEntry, as_data
 from embryoflow.shared.artifact import Record
 from embryoflow.shared.errors import EmbryoflowError, suggest
@@ -114,7 +115,12 @@ class _Builder:
     def _prepare(self) -> list[str]:
         recipe = self.recipe
         drawn = {"toy": link(self.add("toy", recipe.toy, {}), "export")} if recipe.toy else {}
-        frames = links(self.add("ingest", ingest_settings(recipe), drawn), "frames")
+        unpacked = {
+            f"listing/{it.name}": link(self.add(f"unpack-{it.name}", UnpackSettings(videos=it.images), {}), "listing")
+            for it in recipe.sources
+            if it.layout == "video"
+        }
+        frames = links(self.add("ingest", ingest_settings(recipe), drawn | unpacked), "frames")
         brightness = links(self._sharded("normalize", Sharded(), frames), "brightness")
         split = links(self.add("split", recipe.split, links("ingest", "embryos") | brightness), "split")
         masks = frames | brightness | split | links("ingest", "masks")

@@ -11,25 +11,31 @@ from embryoflow.components.ingest.frames import read_frames, read_hours
 from embryoflow.components.ingest.spec import Columns, Source
 from embryoflow.pipelines.files import validated
 from embryoflow.pipelines.portable import Scoring
-from embryoflow.shared import sheets
+from embryoflow.shared import sheets, video
 from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.listing import list_files
 from embryoflow.shared.store import Store
 
 
-def _convention(scoring: Scoring, names: pd.Series) -> dict[str, Any]:
-    """That of the first of the study's sources whose pattern or layout these names have."""
-    layout = layouts.recognise(names)
+def _like(scoring: Scoring, layout: str) -> dict[str, Any]:
+    """The first of the study's sources in that layout; failing that, only the first one's sheet is taken as a model."""
     for convention in scoring.conventions:
-        pattern = convention.get("pattern")
-        if (
-            layouts.all_fit(names, [pattern])
-            if pattern
-            else convention.get("layout", "stills") == layout
-        ):
+        if convention.get("layout", "stills") == layout and (layout == "video" or "pattern" not in convention):
             return convention
-    return {key: value for key, value in scoring.conventions[0].items() if key in ("columns", "encoding")} | {
+    return {key: it for key, it in scoring.conventions[0].items() if key in ("columns", "encoding")} | {
         "layout": layout
     }
+
+
+def _convention(scoring: Scoring, names: pd.Series) -> dict[str, Any]:
+    for convention in scoring.conventions:
+        if (
+            "pattern" in convention
+            and convention.get("layout") != "video"
+            and layouts.all_fit(names, [convention["pattern"]])
+        ):
+            return convention
+    return _like(scoring, layouts.recognise(names))
 
 
 def _columns(sheet: str, convention: dict[str, Any], store: Store) -> dict[str, str]:
@@ -42,12 +48,25 @@ def _columns(sheet: str, convention: dict[str, Any], store: Store) -> dict[str, 
 
 
 def read(
-    scoring: Scoring, images: Path, sheet: Path | None, given: dict[str, Any]
+    scoring: Scoring, images: Path, sheet: Path | None, given: dict[str, Any], scratch: Path
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The frames, and by embryo its `cycle` and `age`. An embryo with no row in the sheet stays."""
     store, folder = Store("/"), str(images.resolve())
-    files = layouts.list_files(store, folder)
-    convention = _convention(scoring, layouts.images_among(files, folder)["name"]) | given
+    files = list_files(store, folder)
+    if (
+        files["name"].str.contains(video.VIDEO_SUFFIX).any()
+        and not files["name"].str.contains(layouts.IMAGE_SUFFIX).any()
+    ):
+        convention = _like(scoring, "video") | given
+        files = pd.concat(
+            [
+                video.unpack_video(images / name, name, scratch / str(number), str(scratch / str(number)))
+                for number, name in enumerate(video.list_videos(store, folder))
+            ],
+            ignore_index=True,
+        )
+    else:
+        convention = _convention(scoring, layouts.images_among(files, folder)["name"]) | given
     location = str(Path(sheet).resolve()) if sheet else None
     columns = _columns(location, convention, store) if location else {}
     source = validated(

@@ -1,5 +1,6 @@
-"""Parts of the pipeline on their own: cropping a folder, scoring new embryos, and evaluating anyone's predictions."""
+"""The operations that need no store: starting a recipe, cropping, scoring and comparing."""
 
+import tempfile
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,17 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def init(images: Path, output: Path, sheet: Path | None = None, encoding: str = "utf-8-sig") -> None:
+    """Writes a short commented recipe to start from. It never replaces a file."""
+    from embryoflow.pipelines.starter import starter
+
+    if (output := Path(output)).exists():
+        raise EmbryoflowError(f"{output} is there already. Remove it, or choose another name.")
+    text = starter(Path(images), sheet and Path(sheet), output.parent, encoding)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_text(text, "utf-8")
+
+
 def crop(
     images: Path,
     output: Path,
@@ -28,17 +40,16 @@ def crop(
     """
     from embryoflow.components.ingest import layouts
     from embryoflow.components.ingest.frames import positions
+    from embryoflow.shared.listing import list_files
 
     images, output, store = Path(images).resolve(), Path(output).resolve(), Store("/")
     if images.is_relative_to(output / "crops") or images == output:
         raise EmbryoflowError(f"The crops would be written among the images. Choose another folder than {output}.")
-    files = layouts.list_files(store, str(images))
+    files = list_files(store, str(images))
     if output.is_relative_to(images):
         files = files[~files["name"].str.startswith(f"{output.relative_to(images).as_posix()}/")]
     frames = layouts.images_among(files, str(images))
-    placed = positions(
-        layouts.fields(frames["name"], [pattern] if pattern else layouts.LAYOUTS[layouts.recognise(frames["name"])])
-    )
+    placed = positions(layouts.fields(frames["name"], layouts.patterns(layouts.recognise(frames["name"]), pattern)))
     placed = placed[~placed.duplicated(["embryo", "moment", "focal"], keep=False)].reindex(frames.index)
     frames = frames.assign(
         path=f"{images}/" + frames["name"],
@@ -72,12 +83,12 @@ def score(
     if output and sheet and Path(output).resolve() == Path(sheet).resolve():
         raise EmbryoflowError(f"The scores would replace {sheet}. Choose another file.")
     given = {"pattern": pattern, "start_hours": start_hours, "interval_minutes": interval_minutes}
-    frames, embryos = newcomers.read(
-        scoring, Path(images), sheet, {key: it for key, it in given.items() if it is not None}
-    )
-    from embryoflow.pipelines.scoring import score_frames
+    given = {key: value for key, value in given.items() if value is not None}
+    with tempfile.TemporaryDirectory() as scratch:
+        frames, embryos = newcomers.read(scoring, Path(images), sheet, given, Path(scratch))
+        from embryoflow.pipelines.scoring import score_frames
 
-    scores, by_hour = score_frames(Path(model), scoring, frames, embryos)
+        scores, by_hour = score_frames(Path(model), scoring, frames, embryos)
     if output:
         (output := Path(output)).parent.mkdir(parents=True, exist_ok=True)
         output.write_text(as_csv(scores), "utf-8")

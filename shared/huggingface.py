@@ -43,6 +43,7 @@ def from_huggingface(state: Mapping[str, Tensor]) -> State:
     renamed = {}
     for name, value in state.items():
         name = name if name.startswith(("vit.", "decoder.")) else f"vit.{name}"  # saved without a decoder
+        name = name.replace("decoder_encoder.layer.", "decoder_layers.")  # as transformers 5 saves it
         for theirs, ours in _RENAMES:
             name = name.replace(theirs, ours)
         renamed[name] = value

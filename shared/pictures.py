@@ -9,6 +9,7 @@ import numpy as np
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.store import Store
+from embryoflow.shared.video import AT
 
 MAX_FAILED = 0.5
 
@@ -21,12 +22,21 @@ class Picture(NamedTuple):
     checksum: int = 0
 
 
+def _read(store: Store, path: str, size: int) -> bytes:
+    location, _, offset = path.partition(AT)
+    if not offset:
+        return store.read(path)
+    with store.open(location, int(offset) + size) as file:
+        file.seek(int(offset))
+        return file.read(size)
+
+
 def read_picture(store: Store, path: str, size: int, known: tuple[float, float] | None = None) -> Picture:
     """`known` is the gain and offset, where they have been measured before."""
     try:
         if size > imaging.MAX_BYTES:
             raise imaging.BadFrame("oversized")
-        data = store.read(path)
+        data = _read(store, path, size)
         grey = imaging.decode(data)
         if known:
             return Picture(imaging.OK, grey, *known)

@@ -52,19 +52,24 @@ def read_sheet(
     store: Store, location: str, key: str, encoding: str = "utf-8-sig", worksheet: str | None = None
 ) -> Sheet:
     """The rows below the first one that names the column `key`."""
-    name, data = PurePath(location).name, read_file(store, location)
-    is_workbook = PurePath(location).suffix.lower() in WORKBOOKS
-    readings = dict(_worksheets(name, data, worksheet) if is_workbook else _separations(name, data, encoding))
-    headers = {label: row for label, rows in readings.items() if (row := _header_row(rows, key)) is not None}
+    name, read = PurePath(location).name, readings(store, location, encoding, worksheet)
+    headers = {label: row for label, rows in read.items() if (row := _header_row(rows, key)) is not None}
     if not headers:
-        tops = [row for rows in readings.values() for row in rows[:HEADER_WITHIN]]
+        tops = [row for rows in read.values() for row in rows[:HEADER_WITHIN]]
         widest = max(tops, key=lambda row: sum(cell != "" for cell in row), default=[])
-        raise EmbryoflowError(f'{name} has no column "{key}". {suggest(key, filter(None, map(_text, widest)))}')
-    if is_workbook and len(headers) > 1:
+        raise EmbryoflowError(f'{name} has no column "{key}". {suggest(key, filter(None, map(text_of, widest)))}')
+    if name.lower().endswith(WORKBOOKS) and len(headers) > 1:
         raise EmbryoflowError(f'{name} has a column "{key}" on {some(headers)}. Name one with `worksheet`.')
-    label = max(headers, key=lambda label: len(readings[label][headers[label]]))
-    sheet = _sheet(name, readings[label], headers[label])
+    label = max(headers, key=lambda label: len(read[label][headers[label]]))
+    sheet = _sheet(name, read[label], headers[label])
     return replace(sheet, cells=sheet.cells[sheet.column(key).map(plain) != plain(key)])  # a header, repeated
+
+
+def readings(store: Store, location: str, encoding: str, worksheet: str | None = None) -> dict[str, Rows]:
+    """A workbook's rows by worksheet, or a text file's by each separator that it might use."""
+    name, data = PurePath(location).name, read_file(store, location)
+    is_workbook = name.lower().endswith(WORKBOOKS)
+    return dict(_worksheets(name, data, worksheet) if is_workbook else _separations(name, data, encoding))
 
 
 def read_file(store: Store, location: str) -> bytes:
@@ -113,19 +118,19 @@ def _separations(name: str, data: bytes, encoding: str) -> Iterator[tuple[str, R
 
 
 def _header_row(rows: Rows, key: str) -> int | None:
-    found = (place for place, row in enumerate(rows[:HEADER_WITHIN]) if plain(key) in map(plain, map(_text, row)))
+    found = (place for place, row in enumerate(rows[:HEADER_WITHIN]) if plain(key) in map(plain, map(text_of, row)))
     return next(found, None)
 
 
-def _text(cell: object) -> str:
+def text_of(cell: object) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
 
 
 def _sheet(name: str, rows: Rows, header_row: int) -> Sheet:
-    header = [_text(cell) for cell in rows[header_row]]
+    header = [text_of(cell) for cell in rows[header_row]]
     body = {}
     for number, row in enumerate(rows[header_row + 1 :], header_row + 2):
-        cells = [_text(cell) for cell in row]
+        cells = [text_of(cell) for cell in row]
         if any(cells[len(header) :]):
             raise EmbryoflowError(
                 f"{name}, row {number} has more cells than its header. A value may hold the separator: quote it."

@@ -1,5 +1,6 @@
 """Files on a disk or behind an S3 endpoint, through one small interface."""
 
+import hashlib
 import io
 import os
 import shutil
@@ -71,6 +72,11 @@ class Store:
         """Every file below the folder, in no set order; none if there is no such folder."""
         backend, located = self._find(folder)
         return backend.list(located.rstrip("/"))
+
+    def stamp(self, folder: str) -> str:
+        """A digest of the names, sizes and stamps below a folder, in any order and in constant memory."""
+        entries = (f"{name}\0{size}\0{stamp}".encode(errors="replace") for name, size, stamp in self.list(folder))
+        return hex(sum(int.from_bytes(hashlib.blake2s(entry).digest()) for entry in entries))
 
     def folders(self, folder: str) -> Iterator[str]:
         """The names of the folders directly inside one."""

@@ -28,6 +28,7 @@ def extend(first: pa.Schema, **columns: pa.DataType) -> pa.Schema:
 
 # `moment` counts an embryo's exposures; the planes of one z-stack share it.
 POSITION = schema(frame=WHOLE, embryo=TEXT, moment=WHOLE, hours=REAL, focal=REAL)
+LISTING = schema(name=TEXT, size=WHOLE, stamp=TEXT, path=TEXT)
 FRAMES = extend(POSITION, path=TEXT, size=WHOLE, stamp=TEXT)
 EMBRYOS = schema(embryo=TEXT, patient=TEXT, cohort=TEXT, external=pa.bool_(), cycle=TEXT, age=REAL)
 LABELS = schema(embryo=TEXT, column=TEXT, value=TEXT, origin=TEXT)

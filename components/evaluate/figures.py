@@ -19,16 +19,16 @@ COLOURS = [BLUE, "#d9822b", "#2e9a6b", "#c0455a", "#7d5bb5", "#7a5a3c", "#d072b4
 matplotlib.rcParams.update(
     {
         "text.parse_math": False,
-        "font.size": 9,
+        "font.size": 10,
         "axes.spines.top": False,
         "axes.spines.right": False,
         "legend.frameon": False,
-        "legend.fontsize": 8,
+        "legend.fontsize": 9,
     }
 )
 
 
-def _axes(x: str, y: str, height: float = 3.3) -> Axes:
+def _axes(x: str, y: str, height: float = 3.8) -> Axes:
     axes = Figure((4.4, height), dpi=130, layout="constrained").subplots()
     axes.set(xlabel=x, ylabel=y)
     axes.set_prop_cycle(color=COLOURS)
@@ -39,7 +39,7 @@ def _png(axes: Axes, legend: bool = False) -> bytes:
     figure = axes.get_figure(root=True)
     assert figure is not None
     if legend:
-        figure.legend(loc="outside right upper")
+        figure.legend(loc="outside lower center", ncols=3)
     figure.savefig(buffer := io.BytesIO(), format="png")
     return buffer.getvalue()
 

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 from embryoflow.shared.patients import VALIDATION
 
-MEDIAN, CHANCE, AGE_ALONE, ALWAYS_MATCH = "the median", "chance", "age alone", "always a match"
+MEDIAN, CHANCE, AGE_ALONE, ALWAYS_MATCH = "the median", "chance", "age alone", "matching every pair"
 FLOORS = (MEDIAN, CHANCE, AGE_ALONE, ALWAYS_MATCH)
 SAMPLE = ["embryo", "sample"]
 

@@ -46,9 +46,7 @@ def data_section(step: Step[EvaluateSettings]) -> Section:
     )
     rows = [(subject, reason, count) for (subject, reason), count in ingested.items()]
     rows += [("frames", status, count) for status, count in statuses.items() if status != OK]
-    rows += [
-        (f"embryos, from {task}", reason, count) for task, reason, count in step.inputs["unused"].table().to_numpy()
-    ]
+    rows += [(f"embryos of {task}", reason, count) for task, reason, count in step.inputs["unused"].table().to_numpy()]
     section.tables.append(
         Table(
             "Left out. The exported left_out.csv lists the rows and files.",

@@ -101,7 +101,11 @@ def read_embryos(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The embryos that stay, indexed by name, and their labels in long form. Path fields count as columns."""
     first = frames.drop_duplicates("embryo").set_index("embryo")
-    rows = first.select_dtypes("str").drop(columns=["stamp"]).rename(columns={"path": "origin"})
+    rows = (
+        first.select_dtypes("str")
+        .drop(columns=["stamp", "path"])
+        .assign(origin=f"{source.name}, embryo " + first.index)
+    )
     if source.sheet:
         listed = _sheet_rows(source, first.index, used, store, left)
         rows = listed.reindex(rows.index).combine_first(rows)

@@ -26,14 +26,14 @@ def positions(fields: pd.DataFrame) -> pd.DataFrame:
 def read_frames(source: Source, files: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
     """The frames with all their path fields, and the names of the images that fit no pattern."""
     images = layouts.images_among(files, source.images)
-    patterns = [source.pattern] if source.pattern else layouts.LAYOUTS[source.layout]
+    patterns = layouts.patterns(source.layout, source.pattern)
     frames = layouts.fields(images["name"], patterns)
     if frames.empty:
         raise EmbryoflowError(
             f'No image in {source.images} fits "{patterns[-1]}". They are named like {images["name"].iloc[0]}. '
             "Set `layout` or `pattern`."
         )
-    path = f"{source.images.rstrip('/')}/" + images["name"]
+    path = images["path"] if "path" in images else f"{source.images.rstrip('/')}/" + images["name"]
     frames = positions(frames).assign(path=path, size=images["size"], stamp=images["stamp"])
     twins = frames[frames.duplicated([*STACK, "focal"], keep=False)].sort_values([*STACK, "focal"])
     if len(twins):

@@ -1,19 +1,17 @@
-"""Listing a folder, and reading named fields out of its paths. A layout is a few patterns with a name."""
+"""Reading named fields out of paths. A layout is a few patterns with a name."""
 
 import re
 from collections.abc import Sequence
 from functools import reduce
-from itertools import islice
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.store import Store
+from embryoflow.shared.video import VIDEO_SUFFIX
 
 IMAGE_SUFFIX = r"(?i)\.(?:jpe?g|png|bmp|tiff?)$"
-NOT_DATA = r"(?i)(?:^|/)(?:\.|~\$|__MACOSX/|Thumbs\.db$|desktop\.ini$)"
 NUMERIC = {"frame": r"\d+", "hours": r"\d+(?:[.,]\d+)?", "focal": r"[-+]?\d+"}
 
 LAYOUTS = {
@@ -29,24 +27,18 @@ LAYOUTS = {
 PATIENT_PATTERNS = {"nantes": re.compile(r"^(.+)-\d+$")}
 
 
-def list_files(store: Store, folder: str) -> pd.DataFrame:
-    """name, size and stamp of every file that could be data, sorted by name."""
-    schema = pa.schema({"name": pa.string(), "size": pa.int64(), "stamp": pa.string()})
-    entries, batches = store.list(folder), []
-    try:
-        while chunk := list(islice(entries, 100_000)):
-            batches.append(pa.record_batch(list(zip(*chunk, strict=True)), schema=schema))
-    except UnicodeEncodeError as error:
-        raise EmbryoflowError(f"The name {error.object!r} in {folder} is not UTF-8. Rename it.") from error
-    files = pa.Table.from_batches(batches, schema).sort_by("name").to_pandas()
-    return files[~files["name"].str.contains(NOT_DATA)].reset_index(drop=True)
-
-
 def images_among(files: pd.DataFrame, folder: str) -> pd.DataFrame:
     images = files[files["name"].str.contains(IMAGE_SUFFIX)]
     if images.empty:
         raise EmbryoflowError(f"{folder} is not a folder, or has no JPEG, PNG, BMP or TIFF file below it.")
     return images
+
+
+def patterns(layout: str, pattern: str | None) -> Sequence[str]:
+    """A video's pattern is of its own path, below which its frames are numbered."""
+    if layout == "video":
+        return [re.sub(VIDEO_SUFFIX, "", pattern or "**/{embryo}") + "/{frame}"]
+    return [pattern] if pattern else LAYOUTS[layout]
 
 
 def expression(pattern: str) -> str:
@@ -93,8 +85,4 @@ def all_fit(names: pd.Series, patterns: Sequence[str]) -> bool:
 
 def recognise(names: pd.Series) -> str:
     """The first layout that all of the names fit."""
-    return next(
-        layout
-        for layout, patterns in LAYOUTS.items()
-        if all_fit(names, patterns)
-    )
+    return next(layout for layout, patterns in LAYOUTS.items() if all_fit(names, patterns))

@@ -14,6 +14,7 @@ from embryoflow.components.ingest.embryos import LeftOut, match
 from embryoflow.components.ingest.spec import Masks, Source
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.listing import list_files
 from embryoflow.shared.store import Store
 
 
@@ -46,7 +47,7 @@ def read_masks(source: Source, frames: pd.DataFrame, store: Store, left: LeftOut
     """path (of the frame), embryo, name, png. Without {focal}, a mask belongs to the central plane."""
     found = [pd.DataFrame(columns=["path", "embryo", "name", "png"])]
     for name, masks in source.masks.items():
-        files = layouts.list_files(store, masks.folder)["name"]
+        files = list_files(store, masks.folder)["name"]
         files = files[files.str.contains(r"(?i)\.json$" if masks.path.endswith(".json") else layouts.IMAGE_SUFFIX)]
         table = layouts.fields(files, [masks.path.removeprefix(f"{masks.folder}/")]).rename(columns={"frame": "moment"})
         table = table.assign(

@@ -2,17 +2,20 @@
 and `left_out`."""
 
 import json
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
 from embryoflow.components.ingest import frames as frame_files
-from embryoflow.components.ingest import layouts
 from embryoflow.components.ingest.embryos import LeftOut, read_embryos
 from embryoflow.components.ingest.masks import read_masks
 from embryoflow.components.ingest.spec import TOY, IngestSettings, Source
-from embryoflow.shared import sheets, tables
+from embryoflow.shared import sheets, tables, video
+from embryoflow.shared.artifact import Artifact
 from embryoflow.shared.errors import EmbryoflowError, Problems, some, suggest
+from embryoflow.shared.listing import list_files
 from embryoflow.shared.patients import identity
 from embryoflow.shared.step import Step
 from embryoflow.shared.store import Store
@@ -27,8 +30,22 @@ class Intake:
     masks: pd.DataFrame
 
 
-def read_source(source: Source, settings: IngestSettings, store: Store, left: LeftOut) -> Intake:
-    files = layouts.list_files(store, source.images)
+def source_files(source: Source, store: Store) -> pd.DataFrame:
+    """Videos that have not been unpacked yet are listed by their headers, which is enough for a check."""
+    if source.layout != "video":
+        return list_files(store, source.images)
+    with tempfile.TemporaryDirectory() as folder:
+        names = video.list_videos(store, source.images)
+        return pd.concat(
+            [
+                video.announced_frames(store.fetch(f"{source.images}/{name}", Path(folder, "copy")), name)
+                for name in names
+            ],
+            ignore_index=True,
+        )
+
+
+def read_source(source: Source, files: pd.DataFrame, settings: IngestSettings, store: Store, left: LeftOut) -> Intake:
     frames, strays = frame_files.read_frames(source, files)
     left.add("images", "does not fit the layout", strays)
     embryos, labels = read_embryos(source, frames, settings.columns, store, left)
@@ -61,20 +78,35 @@ def _missing_columns(settings: IngestSettings, labels: pd.DataFrame, store: Stor
     return [f'There is no column "{column}" in {where}. {suggest(column, known)}' for column in missing]
 
 
-def read_sources(settings: IngestSettings, store: Store, left: LeftOut) -> Intake:
-    """Patients are shared between sources. An embryo's name gains its source's only where two sources use it."""
+def _tell_namesakes_apart(intakes: dict[str, Intake]) -> None:
+    """An embryo's name gains its source's where two sources use it. If only one of them knows its patient, they may
+    well be one embryo, so the other gets that patient too."""
+    embryos = pd.concat([intake.embryos for intake in intakes.values()])
+    shared = embryos[embryos["embryo"].duplicated(keep=False)]
+    known = shared[shared["patient"] != shared["embryo"]].groupby("embryo")["patient"].first()
+    for name, intake in intakes.items() if len(shared) else ():
+        own = intake.embryos
+        own["patient"] = own["embryo"].map(known).where(own["patient"] == own["embryo"]).fillna(own["patient"])
+        for table in vars(intake).values():
+            names = table["embryo"].astype("str")
+            table["embryo"] = names.mask(names.isin(shared["embryo"]), f"{name}/" + names)
+
+
+def read_sources(
+    settings: IngestSettings, store: Store, left: LeftOut, unpacked: dict[str, Artifact] | None = None
+) -> Intake:
+    """Patients are shared between sources. `unpacked` has the listings of the sources that are videos."""
     intakes, problems = {}, Problems()
     for source in settings.sources:
         with problems.gather():
-            intakes[source.name] = read_source(source, settings, store, left)
+            files = (
+                unpacked[source.name].table() if unpacked and source.name in unpacked else source_files(source, store)
+            )
+            intakes[source.name] = read_source(source, files, settings, store, left)
     problems.raise_any()
-    names = pd.concat([intake.embryos["embryo"] for intake in intakes.values()])
-    if names.empty:
+    if all(intake.embryos.empty for intake in intakes.values()):
         raise EmbryoflowError(f"Every embryo was left out: {some(left.table()['reason'].unique())}.")
-    if len(shared := names[names.duplicated()]):
-        for name, intake in intakes.items():
-            for table in vars(intake).values():
-                table["embryo"] = table["embryo"].mask(table["embryo"].isin(shared), f"{name}/" + table["embryo"])
+    _tell_namesakes_apart(intakes)
     each = zip(*(vars(intake).values() for intake in intakes.values()), strict=True)
     whole = Intake(*(pd.concat(parts, ignore_index=True) for parts in each))
     Problems(_missing_columns(settings, whole.labels, store)).raise_any()
@@ -93,7 +125,7 @@ def in_export(settings: IngestSettings, toy: str | None) -> IngestSettings:
 
 def run(step: Step[IngestSettings]) -> None:
     left, toy = LeftOut(), step.inputs["toy"].location if "toy" in step.inputs else None
-    intake = read_sources(in_export(step.settings, toy), step.store, left)
+    intake = read_sources(in_export(step.settings, toy), step.store, left, step.named("listing"))
     for part, frames in intake.frames.groupby(intake.frames["frame"].to_numpy() >> tables.ROW_BITS):
         step.write_table(tables.part_name("frames", part), frames, tables.FRAMES)
     step.write_table("embryos", intake.embryos, tables.EMBRYOS)

@@ -12,7 +12,7 @@ from embryoflow.shared.step import Component
 from embryoflow.shared.store import Store
 
 TOY = "toy:"  # a path that starts so is inside the toy's export
-Layout = Literal["stills", "nantes", "cornell_timelapse", "cornell_stills", "embryoscope"]
+Layout = Literal["stills", "nantes", "cornell_timelapse", "cornell_stills", "embryoscope", "video"]
 
 
 class Columns(Settings):
@@ -59,6 +59,8 @@ class Source(Settings):
     def _is_whole(self) -> Self:
         if (self.interval_minutes is None) != (self.start_hours is None and self.columns.start_hours is None):
             raise ValueError("`interval_minutes` and `start_hours` (a number, or a column) go together.")
+        if self.layout == "video" and not (self.interval_minutes or self.hours_table):
+            raise ValueError("A video's playback rate is not clock time: give `start_hours` and `interval_minutes`.")
         if self.patient_pattern and self.patient_pattern.groups != 1:
             raise ValueError("`patient_pattern` needs exactly one group in parentheses: the patient.")
         if self.sheet is None and self.columns != Columns():
@@ -72,12 +74,6 @@ class IngestSettings(Settings):
     frames_per_part: Annotated[PositiveInt, Field(le=100_000)] = 8192
 
 
-def _folder_digest(store: Store, folder: str) -> str:
-    """Of names, sizes and stamps, in any order and in constant memory."""
-    entries = (f"{name}\0{size}\0{stamp}".encode(errors="replace") for name, size, stamp in store.list(folder))
-    return hex(sum(int.from_bytes(hashlib.blake2s(entry).digest()) for entry in entries))
-
-
 def _outside(settings: IngestSettings, store: Store) -> str:
     from embryoflow.shared.sheets import read_file
 
@@ -86,7 +82,7 @@ def _outside(settings: IngestSettings, store: Store) -> str:
     ]
     sheets = [path for source in settings.sources for path in (source.sheet, source.hours_table) if path]
     return digest(
-        [_folder_digest(store, folder) for folder in dict.fromkeys(folders) if not folder.startswith(TOY)]
+        [store.stamp(folder) for folder in dict.fromkeys(folders) if not folder.startswith(TOY)]
         + [hashlib.sha256(read_file(store, sheet)).hexdigest() for sheet in sheets if not sheet.startswith(TOY)]
     )
 

@@ -81,7 +81,7 @@ class Embryo:
             **dict(zip(("Expansion", "ICM", "TE"), grades, strict=True)),
             "Score": sum(grades),
             "PGT": random.choice([ploidy, "mosaic", "no result"], p=[0.93, 0.04, 0.03]),
-            "Blastocyst": "yes" if self.expansion(120) >= 1 else "no",
+            "Blastocyst": "yes" if self.expansion(GRADED_AT) >= 1 else "no",
             "Grader": int(np.clip(round(3 + self.looks + random.normal(0, 1)), 1, 5)),
             **{stage: round(hours * self.tempo + random.normal(0, 0.7), 1) for stage, hours in USUAL_HOURS.items()},
         }

@@ -57,10 +57,7 @@ def test_a_workbook_reads_as_the_same_csv(tmp_path):
     book = openpyxl.Workbook()
     page = book.create_sheet("data")
     page.append(["Our embryos"])
-    for row in [
-        ["Name", "Patient", "Age", "Grade"],
-        ["007", "p1", 31.5, 3.0],
-        ["b", None, 31.5, 4], ["c", "p2", 40]]:
+    for row in [["Name", "Patient", "Age", "Grade"], ["007", "p1", 31.5, 3.0], ["b", None, 31.5, 4], ["c", "p2", 40]]:
         page.append([None, *row])
     page.merge_cells("C3:C4")
     book.save(tmp_path / "book.xlsx")
@@ -179,3 +176,15 @@ def test_real_folders_and_the_workbook_read_as_they_are(real_data):
         "sfu": [198, 198],
     }
     assert (len(intake.labels), set(intake.labels["value"]), len(left.rows)) == (198, {"2", "3", "4"}, 51)
+
+
+def test_an_embryo_with_no_patient_takes_its_namesakes(tmp_path):
+    write(tmp_path / "films/b.jpg", "film")
+    write(tmp_path / "stills/b.jpg", "still")
+    sheet = {"sheet": str(write(tmp_path / "sheet.csv", CLEAN)), "columns": COLUMNS}
+    sources = [
+        {"name": "films", "images": f"{tmp_path}/films"},
+        {"name": "stills", "images": f"{tmp_path}/stills"} | sheet,
+    ]
+    embryos = read_sources(IngestSettings(sources=sources), Store("/"), LeftOut()).embryos
+    assert embryos[["embryo", "patient"]].to_numpy().tolist() == [["films/b", "p1"], ["stills/b", "p1"]]

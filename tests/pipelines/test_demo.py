@@ -23,7 +23,7 @@ def overall(folder):
 
 def test_every_component_runs(demo):
     folders = {path.parent.name for path in Path(components.__file__).parent.glob("*/spec.py")}
-    assert {manifest.component for manifest in demo.finished().values()} == folders
+    assert {manifest.component for manifest in demo.finished().values()} == folders - {"unpack"}  # the toy has no video
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_every_component_runs(demo):
         ("quality", "mae", "the median", -1),
         ("blastulation", "mae", "the median", -1),
         ("stage", "top1", "the median", 1),
-        ("witnessing", "f1", "always a match", 1),
+        ("witnessing", "f1", "matching every pair", 1),
     ],
 )
 def test_the_planted_signal_is_found(results, task, metric, floor, sign):

@@ -1,0 +1,100 @@
+"""Accuracy on real embryos. DATA is the folder of docs/real-data.md.
+
+`grades`: SFU's expansion and TE over five split seeds, beside the median and a ridge probe on frozen DINOv2.
+`outlines`: Dice of ICM and TE on one split. `stages`: Nantes, with its seven embryos split by hand.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import typer
+from common import mean_and_interval, metrics_of, run_recipe
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from embryoflow.pipelines.recipe import RECIPES
+from embryoflow.pipelines.runs import Run
+from embryoflow.shared.features import StoredFeatures
+
+app = typer.Typer()
+WORK = Path(".embryoflow/real").resolve()  # kept, so that another seed or setting reuses the crops and features
+RESNET = "resnet18={backbone='resnet18.a1_in1k'}"
+TASKS = {
+    "expansion": "{kind='regression', column='Expansion'}",
+    "te": "{kind='regression', column='TE', values={A=1, B=2, C=3}}",
+}
+
+
+def real_run(data: Path, *overrides: str) -> Run:
+    WORK.mkdir(parents=True, exist_ok=True)
+    for folder in data.resolve().glob("*/"):
+        if not (WORK / folder.name).exists():
+            (WORK / folder.name).symlink_to(folder)
+    return run_recipe(Path(shutil.copy(RECIPES / "real.toml", WORK)), WORK / "store", ["pretrain={}", *overrides])
+
+
+def ridge_mae(run: Run, task: str) -> float:
+    """By the pipeline's own protocol: one model a fold, the penalty chosen on validation, the mean test MAE."""
+    samples = run.artifact(("select",), f"samples-{task}").table()
+    frames, target = np.stack(samples["frames"])[:, 0], samples["target"].to_numpy()
+    features = StoredFeatures(run.artifact(("embed-dinov2-stills-pooled",), "features"), WORK).hold(frames)(frames)
+    features, errors = features.cpu().numpy(), []
+    for alpha in np.logspace(0, 4, 9):
+        for fold in (f"fold{number}" for number in range(4)):
+            training = ~samples["part"].isin([fold, "test"])
+            probe = make_pipeline(StandardScaler(), Ridge(alpha)).fit(features[training], target[training])
+            error = np.abs(probe.predict(features) - target)
+            errors.append((alpha, error[samples["part"] == fold].mean(), error[samples["part"] == "test"].mean()))
+    means = pd.DataFrame(errors, columns=["alpha", "validation", "test"]).groupby("alpha").mean()
+    return means["test"][means["validation"].idxmin()]
+
+
+@app.command()
+def grades(data: Path, seeds: int = 5, overrides: list[str] = typer.Option([], "--set")) -> None:  # noqa: B008
+    models = f"models={{{RESNET}, dinov2={{backbone='facebook/dinov2-small', size=224}}}}"
+    tasks = "tasks={" + ", ".join(f"{name}={task}" for name, task in TASKS.items()) + "}"
+    rows = []
+    for seed in range(seeds):
+        run = real_run(data, models, tasks, f"split.seed={seed}", *overrides)
+        maes = metrics_of(run).query("metric == 'mae' and subgroup == 'all'").set_index(["task", "cohort", "model"])
+        for task in TASKS:
+            test, validation = (maes["value"][task][cohort] for cohort in ("test", "validation"))
+            chosen, ridge = validation.drop("the median").idxmin(), ridge_mae(run, task)
+            row = {"task": task, **test, "chosen on validation": test[chosen], "its validation MAE": validation[chosen]}
+            rows.append(row | {"ridge on dinov2": ridge, "chosen minus ridge": test[chosen] - ridge})
+            rows[-1]["resnet18 over the median"] = test["resnet18"] / test["the median"]
+    print(pd.DataFrame(rows).groupby("task").agg(mean_and_interval).T.to_string())
+
+
+@app.command()
+def outlines(data: Path, epochs: int = 30) -> None:
+    masks = [
+        f"sources.0.masks.{name}={{path='sfu/polygons/{{embryo}}.json', label='{name}*'}}" for name in ("ICM", "TE")
+    ]
+    task = f"tasks={{outlines={{kind='components', masks=['ICM', 'TE'], epochs={epochs}, decay='cosine', rate=2e-3}}}}"
+    run = real_run(data, *masks, task, f"models={{{RESNET}}}")
+    print(metrics_of(run).query("subgroup != 'all'")[["subgroup", "value", "low", "high", "n"]].to_string())
+
+
+@app.command()
+def stages(data: Path) -> None:
+    embryos = sorted(folder.name for folder in (data / "nantes/embryo_dataset").iterdir())
+    WORK.mkdir(parents=True, exist_ok=True)
+    parts = ["fold0", "fold1", "test", "fold1", "fold0", "test", "fold1"]
+    pd.DataFrame({"embryo": embryos, "part": parts}).to_csv(WORK / "split.csv", index=False)
+    names = [group.split() for group in ("tPB2 tPNa tPNf", "t2 t3", "t4 t5 t6 t7", "t8 t9+", "tM", "tSB tB tEB tHB")]
+    run = real_run(
+        data,
+        "sources=[{name='nantes', images='nantes', layout='nantes'}]",
+        "split={folds=2, file='split.csv'}",
+        f"tasks={{stage={{kind='stage', per_stage=8, stages={names}}}}}",
+        f"models={{{RESNET}}}",
+    )
+    print(metrics_of(run).query("cohort == 'test'")[["model", "metric", "value", "n"]].to_string())
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,28 @@
+"""Reads a folder of videos. Writes `jpegs`, one file a video, and the `listing` of their frames."""
+
+import pandas as pd
+
+from embryoflow.components.unpack.spec import UnpackSettings
+from embryoflow.shared import tables
+from embryoflow.shared.progress import in_threads, progress
+from embryoflow.shared.step import Step
+from embryoflow.shared.video import list_videos, unpack_video
+
+
+def run(step: Step[UnpackSettings]) -> None:
+    names, listings = list_videos(step.store, step.settings.videos).tolist(), []
+
+    def unpack(number: int) -> pd.DataFrame:
+        name, copy = f"jpegs/{number:06}.mjpeg", step.scratch / str(number)
+        with step.output(name) as target:
+            video = step.store.fetch(f"{step.settings.videos}/{names[number]}", copy)
+            listing = unpack_video(video, names[number], target, f"{step.folder}/{name}")
+        copy.unlink(missing_ok=True)
+        return listing
+
+    with progress(step.name, len(names), "videos") as bar:
+        for listing in in_threads(unpack, range(len(names))):
+            listings.append(listing)
+            bar.update()
+    step.write_table("listing", pd.concat(listings), tables.LISTING)
+    step.counts.update(videos=len(names), frames=sum(map(len, listings)))
