@@ -21,8 +21,7 @@ class BadFrame(Exception):
     """A file that holds no usable picture. Its text is the frame's status."""
 
 
-def decode(data: bytes) -> np.ndarray:
-    """Any supported file as 8-bit grey, in its stored orientation."""
+def _check_header(data: bytes) -> None:
     try:
         width, height = Image.open(io.BytesIO(data)).size
     except (OSError, ValueError) as error:
@@ -31,6 +30,12 @@ def decode(data: bytes) -> np.ndarray:
         raise BadFrame("oversized")
     if min(width, height) < MIN_SIDE:
         raise BadFrame("undersized")
+
+
+def decode(data: bytes, checked: bool = False) -> np.ndarray:
+    """Any supported file as 8-bit grey, in its stored orientation. `checked` says that it was decoded before."""
+    if not (checked and data):
+        _check_header(data)
     # Some incubators omit the end marker of a whole JPEG. Where data is missing too, libjpeg paints mid-grey.
     unended = data.startswith(JPEG_START) and not data.endswith(JPEG_END)
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
@@ -46,7 +51,8 @@ def decode(data: bytes) -> np.ndarray:
 
 def brightness(grey: np.ndarray, tail: float = 0.1) -> tuple[float, float]:
     """FEMI's alpha and beta: the gain and offset that stretch all but each tail of the histogram to 0-255."""
-    counts = cv2.calcHist([grey], [0], None, [256], [0, 256]).ravel().cumsum(dtype=np.float64)
+    sample = grey[:: max(1, len(grey) // 120)]  # so many rows fix the percentiles
+    counts = cv2.calcHist([sample], [0], None, [256], [0, 256]).ravel().cumsum(dtype=np.float64)
     darkest, low, high, brightest = np.searchsorted(counts, counts[-1] * np.array([1e-3, tail, 1 - tail, 0.999]))
     if brightest - darkest <= 2:
         raise BadFrame("blank")

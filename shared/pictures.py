@@ -37,7 +37,7 @@ def read_picture(store: Store, path: str, size: int, known: tuple[float, float] 
         if size > imaging.MAX_BYTES:
             raise imaging.BadFrame("oversized")
         data = _read(store, path, size)
-        grey = imaging.decode(data)
+        grey = imaging.decode(data, checked=bool(known))
         if known:
             return Picture(imaging.OK, grey, *known)
         checksum = int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)

@@ -21,7 +21,7 @@ from embryoflow.shared.settings import Cropping
 from embryoflow.shared.store import Store
 
 SMALL = 0.4  # of the picture's longer side
-STACKS_AT_ONCE = 16
+STACKS_AT_ONCE = 8  # the network's maps then stay in a core's cache
 BYTES_AT_ONCE = 4_000_000  # of files, so that a few very large pictures do not fill the memory
 
 
