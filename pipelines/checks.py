@@ -1,8 +1,9 @@
-"""What a recipe's files hold and what is wrong with them, found without opening an image or writing anything."""
+"""What a recipe's files hold and what is wrong with them, found quickly and without writing anything."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
 from embryoflow.components.ingest.embryos import LeftOut
@@ -16,8 +17,11 @@ from embryoflow.pipelines import graph
 from embryoflow.pipelines.recipe import Recipe
 from embryoflow.shared.errors import Problems, some
 from embryoflow.shared.imaging import OK
+from embryoflow.shared.pictures import read_picture
 from embryoflow.shared.store import Store
 from embryoflow.shared.weights import Weights
+
+MAX_COMPARED = 2000
 
 
 @dataclass
@@ -76,6 +80,19 @@ def _left_out(left: LeftOut, selected: Selected) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["What", "Why", "Count", "Such as"])
 
 
+def _copies(frames: pd.DataFrame, store: Store) -> pd.DataFrame:
+    """Byte-identical images, where few enough share a size to be read now. A run compares them all."""
+    alike = frames[frames["size"].duplicated(keep=False) & (frames["size"] > 0)]
+    alike = alike.head(0) if len(alike) > MAX_COMPARED else alike
+    pictures = [
+        read_picture(store, path, size)._replace(grey=None) for path, size in alike[["path", "size"]].to_numpy()
+    ]
+    alike = alike.assign(checksum=[it.checksum for it in pictures])[
+        np.array([it.status == OK for it in pictures], bool)
+    ]
+    return alike[alike["checksum"].duplicated(keep=False)].sort_values(["checksum", "path"])
+
+
 def check_data(recipe: Recipe, store: Store, toy: str | None = None) -> Findings:
     """Every frame is taken to be usable; a run checks again once it knows. `toy` is where the toy's export lies."""
     findings, left, selected = Findings(), LeftOut(), Selected()
@@ -91,7 +108,10 @@ def check_data(recipe: Recipe, store: Store, toy: str | None = None) -> Findings
     with findings.problems.gather():
         intake = read_sources(in_export(graph.ingest_settings(recipe), toy), store, left)
         findings.tables["Found"] = _cohorts(intake)
-        split = assign(intake.embryos, pd.DataFrame({"embryo": [], "checksum": []}), recipe.split, store)
+        copies = _copies(intake.frames, store)
+        sets = copies.groupby("checksum").agg(Files=("path", "size"), Embryos=("embryo", lambda it: some(it.unique())))
+        findings.tables["Identical images (their patients are kept in one part)"] = sets.head(20)
+        split = assign(intake.embryos, copies, recipe.split, store)
         boxes = intake.frames[["frame", "embryo", "moment", "hours", "focal"]].assign(status=OK)
         for name, settings in recipe.pretrain.items():
             with findings.problems.gather():

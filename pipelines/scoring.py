@@ -27,6 +27,7 @@ from embryoflow.shared.training import in_batches
 from embryoflow.shared.weights import AGE, TENSORS
 
 NO_FRAME = "no frame at the hours asked"
+NOT_A_STILL = "several frames, but the model is of stills"
 
 
 class Footage:
@@ -92,9 +93,7 @@ def _score_task(
         )
     else:
         filmed = samples["embryo"].duplicated(keep=False) & (asked is None)
-        reasons = pd.Series(
-            "several frames, but the model is of stills", samples["embryo"][filmed].unique()
-        ).combine_first(reasons)
+        reasons = pd.Series(NOT_A_STILL, samples["embryo"][filmed].unique()).combine_first(reasons)
         samples = task_frames(task, samples[~filmed], "this model").assign(sample="")
     samples = (with_planes(samples) if model.view == "planes" else samples).join(embryos["age"], on="embryo")
     if task.age or model.backbone == AGE:

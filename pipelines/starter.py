@@ -14,6 +14,7 @@ from embryoflow.shared import sheets
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.listing import list_files
 from embryoflow.shared.store import Store
+from embryoflow.shared.text import MISSING, number, plain
 from embryoflow.shared.video import VIDEO_SUFFIX
 
 ROLES = {"age": r"\bage\b", "cycle": r"\b(cycle|treatment)", "patient": r"\b(patient|subject|couple|mrn)"}
@@ -41,14 +42,14 @@ def _embryo_column(store: Store, sheet: str, embryos: pd.Index, encoding: str) -
 
 def _task(values: pd.Series) -> list[str] | None:
     """The keys of a task for a column, where its values leave no doubt."""
-    found = set(values.map(sheets.plain)) - sheets.MISSING
+    found = set(values.map(plain)) - MISSING
     for positive, negative in PAIRS:
         if found == {positive, negative}:
             return ['kind = "binary"', f"positive = {_toml(positive)}", f"negative = {_toml(negative)}"]
     if len(found) > 1 and found <= set("abcd"):
         return ['kind = "regression"', "values = { A = 1, B = 2, C = 3, D = 4 }", 'better = "lower"']
     with suppress(ValueError):
-        numbers = {sheets.number(value) for value in found}
+        numbers = {number(value) for value in found}
         if len(numbers) > 2 and not numbers <= {-1, 0, 1, 2}:  # those may be codes for yes, no and unknown
             return ['kind = "regression"']
     return None

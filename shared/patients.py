@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from embryoflow.shared.text import plain
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -15,7 +17,7 @@ SEEN_FILE = "patients.json"
 
 def identity(patient: str) -> str:
     """One spelling for an ID that was typed in another case, or lost its leading zeros in a spreadsheet."""
-    return re.sub(r"^0+(?=\d+$)", "", " ".join(patient.split()).casefold())
+    return re.sub(r"^0+(?=\d+$)", "", plain(patient))
 
 
 def seeded_share(text: str, seed: object) -> float:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
@@ -12,19 +11,14 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from embryoflow.shared.errors import EmbryoflowError, some, suggest
 from embryoflow.shared.store import Store
+from embryoflow.shared.text import ambiguous_points, number, plain
 
 MAX_BYTES = 200_000_000
 HEADER_WITHIN = 30  # rows
 MERGING = (".xlsx", ".xlsm", ".xlsb", ".xls")  # formats whose merged cells the reader reports
 WORKBOOKS = (*MERGING, ".ods")
-MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nd", "n.d.", "nan", "null", "none"})
 
 Rows = list[Sequence[object]]
-
-
-def plain(text: str) -> str:
-    """Text as it is compared: whatever its case and spacing."""
-    return " ".join(text.split()).casefold()
 
 
 @dataclass(frozen=True)
@@ -140,23 +134,9 @@ def _sheet(name: str, rows: Rows, header_row: int) -> Sheet:
     return Sheet(name, header, pd.DataFrame(body.values(), list(body), range(len(header)), dtype="str"))
 
 
-def number(text: str) -> float:
-    """Reads `3.5` or `3,5`; a missing value is NaN. A ValueError says what else the text is."""
-    if plain(text) in MISSING:
-        return float("nan")
-    spelled = text.replace("\N{MINUS SIGN}", "-")
-    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", spelled):
-        raise ValueError("could have a decimal comma or a thousands separator")
-    if re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?", spelled):
-        return float(spelled.replace(",", "."))
-    if re.fullmatch(r"\d{1,2}[-./ ]+[^\W\d]{3,4}|[^\W\d]{3,4}[-./ ]+\d{2,4}|\d{4}-\d\d-\d\d.*", text):
-        raise ValueError("looks like a number that Excel turned into a date")
-    raise ValueError("is not a number")
-
-
 def numbers(values: pd.Series, origins: pd.Series, column: str) -> pd.Series:
     """A column of text as numbers, or an error that names the rows that are not."""
-    read, faults = {}, {}
+    read, faults = {}, ambiguous_points(values.unique())
     for text in values.unique():
         try:
             read[text] = number(text)

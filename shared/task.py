@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from embryoflow.shared.settings import Name, OneOrMore, Settings
+from embryoflow.shared.text import plain
 
 Kind = Literal["regression", "binary", "stage", "components", "witnessing"]
 
@@ -27,7 +28,7 @@ class Label(Settings):
     @model_validator(mode="after")
     def _lists_are_distinct(self) -> Self:
         lists = (self.positive, self.negative, self.ignore, self.values)
-        listed = [value for values in lists for value in {value.strip().casefold() for value in values or ()}]
+        listed = [value for values in lists for value in {plain(value) for value in values or ()}]
         if repeated := [value for value in listed if listed.count(value) > 1]:
             raise ValueError(f'"{repeated[0]}" is in more than one of positive, negative, ignore and values.')
         if (self.positive is None) != (self.negative is None):

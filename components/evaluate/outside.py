@@ -11,6 +11,7 @@ from embryoflow.shared.errors import EmbryoflowError, Problems, some, suggest
 from embryoflow.shared.patients import EXTERNAL, TEST, VALIDATION
 from embryoflow.shared.store import Store
 from embryoflow.shared.task import ANY_DISH, KIDP, SAME_DISH
+from embryoflow.shared.text import plain
 
 REQUIRED = tables.PREDICTIONS.names[:7]
 NUMERIC = [field.name for field in tables.PREDICTIONS if field.type == tables.REAL]
@@ -19,7 +20,7 @@ MAX_CLASSES = 20
 
 def _from_parquet(path: Path) -> tuple[pd.DataFrame, pd.Series]:
     try:
-        table = pd.read_parquet(path).rename(columns=sheets.plain).reset_index(drop=True)
+        table = pd.read_parquet(path).rename(columns=plain).reset_index(drop=True)
     except (OSError, ValueError) as error:
         raise EmbryoflowError(f"{path} cannot be read as Parquet: {error}") from error
     return table, f"{path.name}, row " + (table.index.to_series() + 1).astype("str")

@@ -61,11 +61,9 @@ def _metric_rows(table: pd.DataFrame, estimates: dict[str, dict[str, Estimate]])
                 "one fold, so no SEM": len(estimate.folds) == 1 and model not in FLOORS,
                 "too few patients for an interval": np.isnan(low) and len(estimate.resampled) > 0,
             }
-            note = (
-                f"undefined: {METRICS[metric].undefined}"
-                if np.isnan(estimate.value)
-                else "; ".join(filter(notes.__getitem__, notes))
-            )
+            note = "; ".join(text for text, applies in notes.items() if applies)
+            if np.isnan(estimate.value):
+                note = f"undefined: {METRICS[metric].undefined}"
             figures = {"value": estimate.value, "sem": statistics.sem(estimate.folds), "low": low, "high": high}
             yield {"model": model, "metric": metric, "n": count, "note": note} | figures
 
@@ -110,10 +108,8 @@ def _comparisons(table: pd.DataFrame, estimates: dict[str, dict[str, Estimate]],
             on_subset[both.tobytes()] = bootstrap.estimate(table[both[table["key"]]], list(estimates))
         patients = samples["patient"][both].nunique()
         for metric, by_model in on_subset[both.tobytes()].items():
-            difference, resampled = (
-                by_model[a].value - by_model[b].value,
-                by_model[a].resampled - by_model[b].resampled,
-            )
+            difference = by_model[a].value - by_model[b].value
+            resampled = by_model[a].resampled - by_model[b].resampled
             row: Row = {"metric": metric, "model_a": a, "model_b": b, "difference": difference, "n": both.sum()}
             row["low"], row["high"] = statistics.interval(resampled, patients)
             row["p_bootstrap"] = statistics.p_value(difference, resampled, patients)

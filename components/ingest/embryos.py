@@ -12,6 +12,7 @@ from embryoflow.shared import sheets
 from embryoflow.shared.errors import EmbryoflowError, Problems, some
 from embryoflow.shared.patients import identity
 from embryoflow.shared.store import Store
+from embryoflow.shared.text import MISSING, plain
 
 AGES = (14, 65)
 
@@ -31,7 +32,7 @@ def match(written: pd.Series, embryos: pd.Index) -> pd.Series:
     """The embryo that each name means, whatever its case, suffix or (where that is clear) leading zeros."""
     stems = written.str.replace(layouts.IMAGE_SUFFIX, "", regex=True).str.replace(r"^.*[/\\]", "", regex=True)
     found = pd.Series(np.nan, written.index, dtype="str")
-    for names, key in ((written, str), (stems, str), (stems, sheets.plain), (stems, identity)):
+    for names, key in ((written, str), (stems, str), (stems, plain), (stems, identity)):
         free = pd.Series(embryos, index=embryos.map(key))
         free = free[~free.index.duplicated(keep=False)]
         if key is identity:
@@ -62,7 +63,7 @@ def _sheet_rows(source: Source, embryos: pd.Index, used: Sequence[str], store: S
         )
     left.add("rows", "no image", rows["origin"][matched.isna()])
     rows = rows[matched.notna()]
-    repeated = rows.drop(columns="origin").map(sheets.plain).duplicated()
+    repeated = rows.drop(columns="origin").map(plain).duplicated()
     left.add("rows", "repeats an earlier row", rows["origin"][repeated])
     rows = rows[~repeated]
     clashing = rows["@embryo"].duplicated(keep=False)
@@ -71,7 +72,7 @@ def _sheet_rows(source: Source, embryos: pd.Index, used: Sequence[str], store: S
 
 
 def _given(values: pd.Series) -> pd.Series:
-    return values.mask(values.fillna("").map(sheets.plain).isin(sheets.MISSING))
+    return values.mask(values.fillna("").map(plain).isin(MISSING))
 
 
 def _patients(source: Source, rows: pd.DataFrame) -> pd.Series:

@@ -7,11 +7,12 @@ import pandas as pd
 
 from embryoflow.components.select.frames import NO_HOURS, STACK, task_frames
 from embryoflow.components.select.labels import read_label
-from embryoflow.shared import imaging, sheets
+from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.patients import EXTERNAL, TEST, fold_of, may_learn_from, trains
 from embryoflow.shared.settings import Cropping
 from embryoflow.shared.task import Label, Task
+from embryoflow.shared.text import plain
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,8 @@ def _by_stage(name: str, task: Task, study: Study, funnel: Funnel) -> pd.DataFra
         ).dropna(subset="stage")
     else:
         staged = study.central.merge(study.stages, on=STACK)
-    known = {sheets.plain(stage): rank for stage, rank in (ranks | dict.fromkeys(task.ignore or (), np.nan)).items()}
-    found = {stage: sheets.plain(stage) for stage in staged["stage"].unique()}
+    known = {plain(stage): rank for stage, rank in (ranks | dict.fromkeys(task.ignore or (), np.nan)).items()}
+    found = {stage: plain(stage) for stage in staged["stage"].unique()}
     if unknown := [stage for stage, key in found.items() if key not in known]:
         raise EmbryoflowError(
             f"Frames have the stages {some(unknown, 20)}. List each in `stages` or `ignore` under [tasks.{name}]."

@@ -12,6 +12,7 @@ from embryoflow.shared.imaging import OK
 from embryoflow.shared.patients import EXTERNAL, TEST, fold_of, identity, seeded_share
 from embryoflow.shared.step import Step
 from embryoflow.shared.store import Store
+from embryoflow.shared.text import plain
 
 
 def groups(embryos: pd.DataFrame, checksums: pd.DataFrame) -> pd.Series:
@@ -39,7 +40,7 @@ def given_parts(split: pd.DataFrame, settings: SplitSettings, store: Store) -> p
     assert settings.file
     sheet = sheets.read_sheet(store, settings.file, "part")
     known = [TEST, EXTERNAL, *map(fold_of, range(settings.folds))]
-    parts = sheet.column("part").map(sheets.plain)
+    parts = sheet.column("part").map(plain)
     if faults := dict.fromkeys(set(parts) - set(known), f"is not one of {some(known, 25)}"):
         raise EmbryoflowError(
             *sheets.name_faults(parts, sheet.origins(), "part", faults, "Correct it, or set `folds`.")

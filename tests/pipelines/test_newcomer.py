@@ -7,9 +7,10 @@ import pytest
 
 from embryoflow.pipelines import api
 from embryoflow.pipelines.recipe import load_recipe
-from embryoflow.shared import imaging
+from embryoflow.shared import imaging, sheets
 from embryoflow.shared.errors import EmbryoflowError
-from tests.support import command, run_here, table, worked, write
+from embryoflow.shared.store import Store
+from tests.support import command, drawn_jpeg, run_here, table, worked, write
 
 
 def test_init_writes_a_recipe_that_passes_check(study, tmp_path):
@@ -68,3 +69,24 @@ def test_videos_are_checked_run_and_scored_as_their_frames(study, tmp_path, monk
     np.testing.assert_allclose(scores["prediction"][expected.index], expected, atol=0.01)
     pd.read_csv("sheet.csv").assign(ICM=lambda it: it["ICM"] + 1).to_csv("sheet.csv", index=False)
     assert worked(run_here("study.toml", overrides=overrides, until="crop")) == {"ingest"}
+
+
+def test_check_lists_identical_images(tmp_path):
+    for number in range(40):
+        write(tmp_path / f"images/e{number}.jpg", drawn_jpeg(number % 39, side=64))
+    found = api.check(write(tmp_path / "study.toml", '[[sources]]\nname = "clinic"\nimages = "images"\n')).tables
+    assert [table["Embryos"].tolist() for title, table in found.items() if "Identical" in title] == [["e0, e39"]]
+
+
+def test_real_sheets_saved_by_excel_read_or_name_their_fault(real_data):
+    def sheet(name, **options):
+        return sheets.read_sheet(Store("/"), str(real_data / "kromp" / name), "Image", **options)
+
+    gold, silver = sheet("Gardner_test_gold_onlyGardnerScores.csv"), sheet("Gardner_train_silver.csv")
+    assert (len(gold.cells), len(silver.cells)) == (300, 2044)
+    assert set(sheets.numbers(gold.column("ICM_gold"), gold.origins(), "ICM_gold").dropna()) <= {0, 1, 2, 3}
+    with pytest.raises(EmbryoflowError, match="name its encoding"):
+        sheet("Clincial_annotations.csv")
+    clinical = sheet("Clincial_annotations.csv", encoding="latin-1")
+    with pytest.raises(EmbryoflowError, match=r'row 2, column "AMH": "Jän\.26" looks like a number that Excel turned'):
+        sheets.numbers(clinical.column("AMH"), clinical.origins(), "AMH")

@@ -1,0 +1,35 @@
+"""Typed text: how it is compared, and how it is read as a number."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nd", "n.d.", "nan", "null", "none"})
+AMBIGUOUS = "could have a decimal mark or a thousands separator"
+
+
+def plain(text: str) -> str:
+    """Whatever its case, its spacing, and the way that its accents are encoded."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
+
+
+def number(text: str) -> float:
+    """Reads `3.5`, `3,5` or `1 200`; a missing value is NaN. A ValueError says what else the text is."""
+    spelled = plain(text).replace("\N{MINUS SIGN}", "-")
+    if spelled in MISSING:
+        return float("nan")
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", spelled):
+        raise ValueError(AMBIGUOUS)
+    if re.fullmatch(r"[-+]?((\d+|\d{1,3}( \d{3})+)([.,]\d*)?|[.,]\d+)(e[-+]?\d{1,3})?", spelled):
+        return float(spelled.replace(",", ".").replace(" ", ""))
+    if re.fullmatch(r"\d{1,2}[-./ ]+[^\W\d]{3,4}|[^\W\d]{3,4}[-./ ]+\d{2,4}|\d{4}-\d\d-\d\d.*", spelled):
+        raise ValueError("looks like a number that Excel turned into a date")
+    raise ValueError("is not a number")
+
+
+def ambiguous_points(column: Iterable[str]) -> dict[str, str]:
+    """Among numbers with decimal commas, `1.200` may be twelve hundred. Such values, each with that fault."""
+    values = list(column)
+    if not any(re.fullmatch(r"[-+]?\d+,\d+", value) for value in values):
+        return {}
+    return {value: AMBIGUOUS for value in values if re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", value)}
