@@ -70,7 +70,7 @@ def grades(data: Path, seeds: int = 5, overrides: list[str] = typer.Option([], "
 
 
 @app.command()
-def outlines(data: Path, epochs: int = 30) -> None:
+def outlines(data: Path, epochs: int = 20) -> None:
     masks = [
         f"sources.0.masks.{name}={{path='sfu/polygons/{{embryo}}.json', label='{name}*'}}" for name in ("ICM", "TE")
     ]

@@ -123,14 +123,14 @@ def text_of(cell: object) -> str:
 def _sheet(name: str, rows: Rows, header_row: int) -> Sheet:
     header = [text_of(cell) for cell in rows[header_row]]
     body = {}
-    for number, row in enumerate(rows[header_row + 1 :], header_row + 2):
+    for place, row in enumerate(rows[header_row + 1 :], header_row + 2):
         cells = [text_of(cell) for cell in row]
         if any(cells[len(header) :]):
             raise EmbryoflowError(
-                f"{name}, row {number} has more cells than its header. A value may hold the separator: quote it."
+                f"{name}, row {place} has more cells than its header. A value may hold the separator: quote it."
             )
         if any(cells):
-            body[number] = (cells + [""] * len(header))[: len(header)]
+            body[place] = (cells + [""] * len(header))[: len(header)]
     return Sheet(name, header, pd.DataFrame(body.values(), list(body), range(len(header)), dtype="str"))
 
 
