@@ -1,7 +1,7 @@
 """Accuracy on real embryos. DATA is the folder of docs/real-data.md.
 
 `grades`: SFU's expansion and TE over five split seeds, beside the median and a ridge probe on frozen DINOv2.
-`outlines`: Dice of ICM and TE on one split. `stages`: Nantes, with its seven embryos split by hand.
+`outlines`: Dice of ICM and TE on one split. `stages`: Nantes, with its seven embryos in a given split.
 """
 
 import shutil
@@ -22,9 +22,11 @@ from embryoflow.shared.features import StoredFeatures
 app = typer.Typer()
 WORK = Path(".embryoflow/real").resolve()  # kept, so that another seed or setting reuses the crops and features
 RESNET = "resnet18={backbone='resnet18.a1_in1k'}"
+DINOV2 = "backbone='facebook/dinov2-small'"
+# A small scale makes log-cosh nearly the absolute error.
 TASKS = {
-    "expansion": "{kind='regression', column='Expansion'}",
-    "te": "{kind='regression', column='TE', values={A=1, B=2, C=3}}",
+    "expansion": "{kind='regression', column='Expansion', scale=0.15}",
+    "te": "{kind='regression', column='TE', values={A=1, B=2, C=3}, scale=0.15}",
 }
 
 
@@ -53,12 +55,12 @@ def ridge_mae(run: Run, task: str) -> float:
 
 
 @app.command()
-def grades(data: Path, seeds: int = 5, overrides: list[str] = typer.Option([], "--set")) -> None:  # noqa: B008
-    models = f"models={{{RESNET}, dinov2={{backbone='facebook/dinov2-small', size=224}}}}"
+def grades(data: Path, seeds: int = 5) -> None:
+    models = f"models={{{RESNET}, dinov2={{{DINOV2}, size=224}}, dinov2_336={{{DINOV2}, size=336}}}}"
     tasks = "tasks={" + ", ".join(f"{name}={task}" for name, task in TASKS.items()) + "}"
     rows = []
     for seed in range(seeds):
-        run = real_run(data, models, tasks, f"split.seed={seed}", *overrides)
+        run = real_run(data, models, tasks, f"split.seed={seed}", "finetune.rate=[3e-3, 1e-2, 3e-2]")
         maes = metrics_of(run).query("metric == 'mae' and subgroup == 'all'").set_index(["task", "cohort", "model"])
         for task in TASKS:
             test, validation = (maes["value"][task][cohort] for cohort in ("test", "validation"))

@@ -1,14 +1,40 @@
 """Do the later rounds beat the first? Five synthetic studies with scarce, noisy implantation labels."""
 
+from pathlib import Path
+
 import pandas as pd
 import typer
 from common import mean_and_interval, metrics_of, run_recipe, workspace
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
+from embryoflow.components.toy.clinic import cohort
+from embryoflow.components.toy.spec import ToySettings
 from embryoflow.pipelines.api import SMOKE
+from embryoflow.pipelines.runs import Run
+from embryoflow.shared.features import StoredFeatures
 
 # About 15% of embryos are transferred, as in the paper, and three transfers in ten fail whatever the embryo.
 TOY = ["toy.patients=700", "toy.transfers=0.3", "toy.receptive=0.7", "toy.size=128", "split.test=0.4"]
 STUDY = ["tasks={}", "pretrain.mae.epochs=2", "rounds.implantation.epochs=30", "evaluate.resamples=100"]
+
+
+def diagnose(run: Run) -> None:
+    """What the teachers know of the hidden viability, beside what the vectors could tell with every label."""
+    viability = pd.Series({it.name: it.viability for _, it, _ in cohort(ToySettings(**run.plan.recipe["toy"]))})
+    teachers = {
+        letter: run.artifact((f"smooth-implantation-mae-{letter}",), "teacher").table().set_index("embryo")["score"]
+        for letter in "BDF"
+    }
+    boxes = run.artifact(("crop",), "boxes").table().query("status == 'ok'")
+    frames = boxes["frame"].to_numpy()
+    vectors = StoredFeatures(run.artifact(("embed-mae-all30to120h-pooled",), "features"), Path()).hold(frames)(frames)
+    last = pd.DataFrame(vectors.cpu().numpy(), boxes["embryo"])[boxes["hours"].to_numpy() == 112]
+    probe = cross_val_predict(make_pipeline(StandardScaler(), RidgeCV()), last, viability[last.index])
+    known = pd.DataFrame(teachers | {"ridge on every label": pd.Series(probe, last.index), "viability": viability})
+    print(known.dropna().corr("spearman")[["viability", "B"]].round(2).to_string(), flush=True)
 
 
 def main(seeds: int = 5) -> None:
@@ -18,6 +44,7 @@ def main(seeds: int = 5) -> None:
             run = run_recipe(SMOKE, folder, [*TOY, *STUDY, f"toy.seed={seed}"])
             found.append(metrics_of(run).query("cohort == 'test' and metric == 'auroc'").assign(seed=seed))
             if seed == 0:
+                diagnose(run)
                 at_random = run_recipe(
                     SMOKE, folder, [*TOY, *STUDY, "rounds.implantation.batches=random"], "rank-implantation-mae-C"
                 )
