@@ -113,6 +113,9 @@ class Recipe(Settings):
                     raise ValueError(f'{name} names the model "{wanted}". {suggest(wanted, self.models)}')
                 if not entry.suits(self.models[wanted]):
                     raise ValueError(f"The model {wanted} does not fit the input or the target of {name}.")
+            ageless = not any(source.columns.age for source in self.sources)
+            if ageless and any(model.backbone == AGE for model in self.models_of(entry).values()):
+                raise ValueError(f"{name} has a model of age alone, but no source has `columns.age`.")
             if not self.models_of(entry):
                 raise ValueError(f'{name} has no model. Add one: [models.resnet] backbone = "resnet18.a1_in1k".')
         for name, rounds in self.rounds.items():

@@ -19,8 +19,9 @@ from embryoflow.shared import encoders, tables
 from embryoflow.shared.backbone import start_folder
 from embryoflow.shared.crops import Crops
 from embryoflow.shared.devices import device
+from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.features import StoredFeatures, hold_images
-from embryoflow.shared.patients import SEEN_FILE, may_learn_from, seen_file
+from embryoflow.shared.patients import EXTERNAL, SEEN_FILE, may_learn_from, seen_file
 from embryoflow.shared.step import Step
 from embryoflow.shared.weights import AGE, DESCRIPTION, TRUNK, patients_seen
 
@@ -81,7 +82,9 @@ def write_picture(step: Step[FinetuneSettings], trial: Trial) -> None:
 def run(step: Step[FinetuneSettings]) -> None:
     settings, samples = step.settings, step.inputs["samples"].table()
     if settings.model.backbone == AGE:
-        samples = samples.dropna(subset="age").reset_index(drop=True)
+        parts, samples = set(samples["part"]), samples.dropna(subset="age").reset_index(drop=True)
+        if ageless := sorted(parts - set(samples["part"]) - {EXTERNAL}):
+            raise EmbryoflowError(f"No embryo of {some(ageless)} has an age, so age alone cannot be a model.")
     best, histories = None, []
     for trial in all_trials(step, samples):
         histories.append(trial.history)

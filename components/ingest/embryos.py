@@ -120,10 +120,12 @@ def read_embryos(
         )
     patient = _patients(source, rows)
     cycle = _given(rows["@cycle"]) if source.columns.cycle else rows.get("cycle", rows.get("slide"))
-    if cycle is not None and (patient == rows.index).all():  # with no patients, a cycle's embryos stay together
-        patient = cycle.fillna(patient)
+    if cycle is not None and not source.columns.patient and (patient == rows.index).all():
+        patient = cycle.fillna(patient)  # with no patients, a cycle's embryos at least stay together
     elif cycle is not None:
-        cycle = cycle.where(cycle == patient, patient + "/" + cycle)
+        spelled_once = patient.groupby(patient.fillna("").map(identity)).transform("first")
+        cycle = cycle.where(cycle == patient, spelled_once + "/" + cycle)
+    start_hours = _numbers(rows, source, "start_hours")
     embryos = pd.DataFrame(
         {
             "patient": patient,
@@ -131,9 +133,7 @@ def read_embryos(
             "external": source.external,
             "cycle": cycle,
             "age": age,
-            "start_hours": _numbers(rows, source, "start_hours").fillna(
-                np.nan if source.start_hours is None else source.start_hours
-            ),
+            "start_hours": start_hours if source.start_hours is None else start_hours.fillna(source.start_hours),
         }
     )
     # An embryo whose patient is unknown could be a test patient's, so nothing may learn from it.

@@ -15,6 +15,7 @@ from embryoflow.components.ingest.spec import Masks, Source
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.listing import list_files
+from embryoflow.shared.pictures import read_picture
 from embryoflow.shared.store import Store
 
 
@@ -29,7 +30,7 @@ def _from_polygons(data: bytes, label: str) -> np.ndarray:
     return mask > 0
 
 
-def read_mask(path: str, masks: Masks, store: Store) -> bytes:
+def read_mask(path: str, masks: Masks, image: np.ndarray | None, store: Store) -> bytes:
     data = store.read(path)
     try:
         if path.lower().endswith(".json"):
@@ -40,6 +41,9 @@ def read_mask(path: str, masks: Masks, store: Store) -> bytes:
             mask = imaging.decode(data) > (127 if data.startswith(imaging.JPEG_START) else 0)
     except (imaging.BadFrame, OSError, ValueError, KeyError, TypeError) as error:
         raise EmbryoflowError(f"The mask {path} cannot be read: {error}.") from error
+    if image is not None and image.shape != mask.shape:
+        sizes = ("{1} x {0}".format(*picture.shape) for picture in (mask, image))
+        raise EmbryoflowError("The mask {} is {} pixels, but its image is {}.".format(path, *sizes))
     return imaging.png(mask.astype(np.uint8) * 255)
 
 
@@ -65,6 +69,9 @@ def read_masks(source: Source, frames: pd.DataFrame, store: Store, left: LeftOut
                 f"{some(unclear['mask'].unique(), 2)}: masks and frames do not pair off. Add {{frame}} to the pattern."
             )
         left.add("masks", "no image", table["mask"][~table["mask"].isin(paired["mask"])].drop_duplicates())
-        pngs = [read_mask(path, masks, store) for path in paired["mask"]]
+        pngs = [
+            read_mask(mask, masks, read_picture(store, image, size).grey, store)
+            for mask, image, size in paired[["mask", "path", "size"]].to_numpy()
+        ]
         found.append(paired[["path", "embryo"]].assign(name=name, png=pngs))
     return pd.concat(found, ignore_index=True)

@@ -10,10 +10,13 @@ from torch.nn import functional as F
 from embryoflow.shared.errors import EmbryoflowError
 
 
-def require_plain_vit(encoder: nn.Module, name: str) -> None:
+def require_plain_vit(encoder: Any, name: str) -> None:
     plain = type(encoder) is VisionTransformer and encoder.pos_embed is not None and encoder.reg_token is None
     if not plain or encoder.no_embed_class or not isinstance(encoder.norm_pre, nn.Identity):
         raise EmbryoflowError(f'This objective needs a plain ViT, such as "vit_base_patch16_224"; "{name}" is not.')
+
+    if (size := encoder.patch_embed.img_size[0]) % (patch := encoder.patch_embed.patch_size[0]):
+        raise EmbryoflowError(f'The size, {size}, must be a multiple of the patch size of "{name}", {patch}.')
 
 
 def sine_positions(side: int, width: int, prefix: int) -> Tensor:

@@ -1,6 +1,7 @@
 """Either paper's segmenter, trained on the masks of training patients."""
 
 import json
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,13 +42,12 @@ def train(step: Step[SegmentSettings]) -> None:
     assert settings.method != "shipped"
     design = Design(network=settings.method, size=settings.size or SIZES[settings.method])
 
-    def prepared(row: tuple[str, int, bytes]) -> np.ndarray:
-        grey, mask = read_picture(step.store, row[0], row[1]).grey, imaging.unpack(row[2])
-        if grey is None or grey.shape != mask.shape:
-            raise EmbryoflowError(f"The mask of {row[0]} is {mask.shape[1]} x {mask.shape[0]}: not the image's size.")
-        return example(design, grey, mask)
+    def prepared(frame: Any) -> np.ndarray:
+        grey = read_picture(step.store, frame.path, frame.size, (frame.gain, frame.offset)).grey
+        assert grey is not None
+        return example(design, grey, imaging.unpack(frame.png))
 
-    examples = np.stack(list(in_threads(prepared, frames[["path", "size", "png"]].itertuples(index=False))))
+    examples = np.stack(list(in_threads(prepared, frames.itertuples())))
     groups = sorted(set(frames["group"]), key=lambda group: seeded_share(group, f"masks {settings.seed}"))
     held_out = frames["group"].isin(groups[: max(1, round(HELD_OUT * len(groups)))]).to_numpy()
     losses = ["bce"] if settings.method == "femi" else ["weighted_hinge", "hinge"][: 1 + settings.ablation]

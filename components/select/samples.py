@@ -100,10 +100,7 @@ def _by_masks(task: Task, study: Study, funnel: Funnel, cropping: Cropping) -> p
     funnel.require(samples["embryo"], f"no usable frame with masks of {some(task.masks)}")
 
     def cropped(png: bytes, box: list[int]) -> bytes:
-        mask = imaging.unpack(png)
-        if box[2] > mask.shape[1] or box[3] > mask.shape[0]:
-            raise EmbryoflowError(f"A mask of {mask.shape[1]} x {mask.shape[0]} pixels is smaller than its image.")
-        return imaging.png(imaging.square_crop(mask, box, cropping.size, cropping.margin, fill=False))
+        return imaging.png(imaging.square_crop(imaging.unpack(png), box, cropping.size, cropping.margin, fill=False))
 
     samples = samples.assign(
         target=np.nan, frames=samples["frame"].to_numpy()[:, None].tolist(), sample=samples["moment"].astype("str")

@@ -9,6 +9,7 @@ from embryoflow.components.finetune import components, losses, pictures
 from embryoflow.components.finetune.learner import Description, Learner
 from embryoflow.components.finetune.predictions import witness_pairs
 from embryoflow.components.finetune.spec import FinetuneSettings, Search
+from embryoflow.pipelines import api
 from embryoflow.pipelines.graph import part
 from embryoflow.pipelines.presets import PRESETS
 from embryoflow.pipelines.recipe import RECIPES, ModelEntry, load_recipe
@@ -171,3 +172,18 @@ def test_the_grid_is_decided_by_validation_loss(study):
     )
     assert len(scores) == 4
     assert description.chosen == scores.idxmin()
+
+
+def test_three_planes_with_softmax_and_age_alone_run_and_score(study, tmp_path):
+    overrides = [
+        "models.planes={preset='embryovision', backbone='test_resnet', pretrained=false, size=32}",
+        "models.age={preset='age'}",
+        "tasks={stage={kind='stage', stages=['t2', 't8', 'tSB'], stage_times=true, per_stage=12, models='planes'}}",
+        "tasks.icm={kind='regression', column='ICM', hours=112, models='age'}",
+    ]
+    folder = api.export(run_here("study.toml", overrides=overrides), tmp_path).parent
+    predicted = pd.read_parquet(folder / "predictions.parquet").query("part == 'test'")
+    for model, key in (("stage/planes", ["embryo", "sample"]), ("icm/age", ["embryo"])):
+        expected = predicted[predicted["task"] + "/" + predicted["model"] == model].groupby(key)["prediction"].mean()
+        scores = api.score(folder / "models" / model, "north/images", "sheet.csv").set_index(key)["prediction"]
+        assert np.isclose(scores[expected.index], expected, atol=0.02).mean() > 0.9  # a near tie can flip a class

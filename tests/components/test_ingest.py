@@ -11,7 +11,7 @@ from embryoflow.components.ingest.spec import IngestSettings
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.store import Store
-from tests.support import write
+from tests.support import drawn_jpeg, write
 
 CLEAN = "Name,Patient,Age,Grade\n007,p1,31.5,3\nb,p1,31.5,4\nc,p2,40,\n"
 COLUMNS = {"embryo": "Name", "patient": "Patient", "age": "Age"}
@@ -188,3 +188,10 @@ def test_an_embryo_with_no_patient_takes_its_namesakes(tmp_path):
     ]
     embryos = read_sources(IngestSettings(sources=sources), Store("/"), LeftOut()).embryos
     assert embryos[["embryo", "patient"]].to_numpy().tolist() == [["films/b", "p1"], ["stills/b", "p1"]]
+
+
+def test_a_mask_of_another_size_than_its_image_is_refused(tmp_path):
+    write(tmp_path / "images/a.jpg", drawn_jpeg(side=64))
+    write(tmp_path / "m/a.png", imaging.png(np.ones((128, 100), np.uint8)))
+    with pytest.raises(EmbryoflowError, match="is 100 x 128 pixels, but its image is 64 x 64"):
+        ingest(tmp_path, masks={"embryo": f"{tmp_path}/m/{{embryo}}"})

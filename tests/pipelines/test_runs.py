@@ -9,7 +9,7 @@ import pytest
 
 from embryoflow.pipelines import api
 from embryoflow.shared.errors import EmbryoflowError
-from tests.support import command, drawn_jpeg, run_here, table, worked, write
+from tests.support import STUDY, command, drawn_jpeg, run_here, table, worked, write
 
 LEARNERS = ("segment", "pretrain", "finetune", "rank")
 
@@ -177,3 +177,19 @@ def test_help_compiling_checking_and_cached_steps_never_import_torch(study, argu
     assert traced.returncode == 0
     assert " typer\n" in traced.stderr
     assert " torch\n" not in traced.stderr
+
+
+def test_an_external_cohort_is_never_trained_on_and_is_reported_apart(study, tmp_path):
+    for number in range(12):
+        write(tmp_path / f"images/x{number}/1_112h_0.jpg", drawn_jpeg(number))
+    rows = "".join(f"x{number},{number % 4},{number % 3}\n" for number in range(12))
+    write(tmp_path / "sheet.csv", f"embryo,Expansion,ICM\n{rows}")
+    source = f"name = 'abroad'\nimages = '{tmp_path}/images'\nsheet = '{tmp_path}/sheet.csv'\nexternal = true"
+    write(
+        study / "study.toml", f"{STUDY}\n[[sources]]\n{source}\npattern = '{{embryo}}/{{frame}}_{{hours}}h_{{focal}}'"
+    )
+    folder = api.export(run_here("study.toml"), tmp_path / "out").parent
+    predicted = pd.read_parquet(folder / "predictions.parquet").query("cohort == 'abroad'")
+    assert set(predicted["part"]) == {"external"}
+    assert set(pd.read_csv(folder / "metrics.csv").query("cohort == 'abroad' and metric == 'mae'")["n"]) == {12}
+    assert "the external cohort abroad" in (folder / "report.html").read_text()
