@@ -80,14 +80,15 @@ def main(epochs: int = 5, rounds: bool = True) -> None:
         return
     for component in ("embed", "rank", "smooth"):
         import_module(f"embryoflow.components.{component}.run")
-    overrides = ["toy.patients=30", "split.folds=2", "tasks={}", "pretrain={}", f"crop.size={size}"]
+    overrides = ["toy.patients=40", "split.folds=2", "tasks={}", "pretrain={}", f"crop.size={size}"]
     overrides.append(
         f"models={{mae={{backbone='resnet50', pretrained={str(not ON_GPU).lower()}, size={size}}}}}".replace(
             "resnet50", "resnet50.a1_in1k"
         )
     )
     overrides += [
-        f"rounds.implantation.{it}" for it in (f"epochs={epochs}", f"patience={epochs}", "window=2", f"width={width}")
+        f"rounds.implantation.{it}"
+        for it in (f"epochs={epochs}", f"patience={epochs}", "window=2", "rate=1e-4", f"width={width}")
     ]
     with workspace() as folder:
         runs = [

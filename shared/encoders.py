@@ -46,12 +46,15 @@ class Architecture(Record):
     std: tuple[float, ...] = IMAGENET_DEFAULT_STD
     layer_norm_eps: float | None = None
 
-    def build(self, folder: Path | None = None) -> Any:
-        """The network without its classifier; from a timm folder if one is given."""
+    def build(self, folder: Path | None = None, blank: bool = False) -> Any:
+        """The network without its classifier: from a timm folder, at random, or `blank` for weights to come."""
         if self.name in (AGE, S3D):
             return S3d() if self.name == S3D else nn.Identity()
         name = f"local-dir:{folder}" if folder else self.name
-        network = timm.create_model(name, pretrained=bool(folder), num_classes=0, **self.args)
+        # Drawing a large ViT's random weights takes longer than loading its real ones.
+        undrawn = (folder or blank) and timm.models.is_model_in_modules(self.name, ["vision_transformer"])
+        args = self.args | ({"weight_init": "skip"} if undrawn else {})
+        network = timm.create_model(name, pretrained=bool(folder), num_classes=0, **args)
         set_layer_norm_eps(network, self.layer_norm_eps)
         return network
 
@@ -125,7 +128,7 @@ def load(weights: Weights, folder: Path | None) -> tuple[Architecture, Any]:
             return architecture, architecture.build(folder)
         except (RuntimeError, TypeError) as error:
             raise EmbryoflowError(f'"{weights.backbone}" cannot be built as asked: {error}') from error
-    network = architecture.build()
+    network = architecture.build(blank=True)
     state = below("encoder.", huggingface.from_huggingface(load_file(folder / TENSORS)))
     if "pos_embed" in state:
         state["pos_embed"] = resample_abs_pos_embed(state["pos_embed"], list(network.patch_embed.grid_size))

@@ -70,7 +70,7 @@ class Step(Generic[S]):
         from safetensors.torch import save_file
 
         with self.output(name) as path:
-            save_file({key: value.cpu().contiguous().clone() for key, value in state.items()}, path)
+            save_file({key: value.cpu().contiguous() for key, value in state.items()}, path)
 
     def write_folder(self, name: str, folder: Path) -> None:
         for path in sorted(folder.iterdir()):

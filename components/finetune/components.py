@@ -93,7 +93,7 @@ def _sam_classes() -> tuple[Any, Any]:
 
 def blank_encoder(architecture: Architecture) -> Any:
     if architecture.name != MEDSAM:
-        return architecture.build()
+        return architecture.build(blank=True)
     config, model = _sam_classes()
     return model(config(**architecture.args))
 

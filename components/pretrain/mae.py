@@ -26,7 +26,7 @@ class MaskedAutoencoder(Objective):
             )
         statistics = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}  # the ViTMAE format assumes them
         super().__init__(encoders.describe(settings, start).model_copy(update=statistics))
-        self.encoder = self.architecture.build()
+        self.encoder = self.architecture.build(blank=bool(start))
         transformer.require_plain_vit(self.encoder, settings.backbone)
         self.encoder.pos_embed.requires_grad_(False)
         self.patch, grid = self.encoder.patch_embed.patch_size[0], self.encoder.patch_embed.grid_size

@@ -90,7 +90,9 @@ class Ranker(nn.Module):
 def load(folder: Path) -> tuple[Description, Backbone, list[Ranker]]:
     """A finished round, ready for inference."""
     description = Description.model_validate_json((folder / DESCRIPTION).read_text())
-    backbone = Backbone(description.architecture, description.architecture.build(), description.ranking.blocks)
+    backbone = Backbone(
+        description.architecture, description.architecture.build(blank=True), description.ranking.blocks
+    )
     backbone.trunk.load_state_dict(load_file(folder / TRUNK))
     rankers = [Ranker(backbone, description.ranking).eval() for _ in range(description.ranking.folds)]
     for fold, ranker in enumerate(rankers):

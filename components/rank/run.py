@@ -55,7 +55,7 @@ def train(step: Step[RankSettings], footage: Footage, lesson: Lesson, fold: int)
         if next(some_batches(allowed, np.random.default_rng(0)), None) is None:
             raise EmbryoflowError(
                 f"The {who} patients of fold {fold} give no valid pair. A pair needs two embryos with ages within "
-                f"{settings.age_gap:g} years, and teacher scores more than theta ({lesson.theta}) apart."
+                f"{settings.age_gap:g} years, and teacher scores more than theta ({lesson.theta:.3g}) apart."
             )
     torch.manual_seed(settings.seed + fold)
     ranker = Ranker(footage.backbone, settings)
