@@ -25,7 +25,7 @@ SHRUNK = {
     "imagenet_mae": VIT,
     "mae": VIT,
     "swin": {"backbone": "swin_large_patch4_window7_224", "args": {"embed_dim": 24}},
-    "ijepa": {"backbone": "vit_huge_gap_patch14_224", "args": {"depth": 2}, "size": 56},
+    "ijepa": {"backbone": "vit_huge_patch14_gap_224", "args": {"depth": 2}, "size": 56},
 }
 NUMBER = Task(kind="regression", column="x")
 
