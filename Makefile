@@ -2,28 +2,31 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 BENCHMARKS ?= crop pretrain finetune rank rounds evaluate ingest
-export PATH := $(CURDIR)/.servers/bin:$(PATH)
 
-.PHONY: help demo smoke test lint bench segmenter images
+.PHONY: help demo smoke test kills lint bench segmenter images pins
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --constraint docker/pins.txt --editable ".[dev]"
 	touch $@
 
-.servers/bin/minio:
-	if command -v micromamba; then micromamba create --yes --quiet --prefix $(CURDIR)/.servers -c conda-forge minio-server; fi
+.servers/installed: tests/install-servers docker/pins.txt | $(VENV)/installed
+	tests/install-servers $(abspath $(BIN))/python
+	touch $@
 
 demo: $(VENV)/installed  ## Run every component on drawn embryos, and print the report's path
 	$(BIN)/embryoflow demo
 
 smoke: demo  ## The same
 
-test: $(VENV)/installed .servers/bin/minio  ## Run the tests
+test: .servers/installed  ## Run the tests
 	$(BIN)/pytest
+
+kills: $(VENV)/installed  ## Kill a run at 20 seeded moments, and compare its predictions each time
+	EMBRYOFLOW_KILLS=20 $(BIN)/pytest tests/pipelines/test_faults.py -k killed_at
 
 lint: $(VENV)/installed  ## Check style, types and the import rules
 	$(BIN)/ruff check .
@@ -36,5 +39,9 @@ bench: $(VENV)/installed  ## Run the benchmarks, or those in BENCHMARKS
 segmenter: $(VENV)/installed  ## Train the shipped segmenter again, from drawings
 	$(BIN)/python -m embryoflow.components.segment.rebuild
 
-images:  ## Build the two container images
-	for target in light torch; do docker build -f docker/Dockerfile --target $$target -t embryoflow:$$target . || exit; done
+images:  ## Build the two container images; BUILD="--build-arg ..." goes to docker
+	docker build -f docker/Dockerfile --target light -t embryoflow:light --build-arg BASE=python:3.11-slim $(BUILD) .
+	docker build -f docker/Dockerfile --target torch -t embryoflow:torch $(BUILD) .
+
+pins: $(VENV)/installed  ## Pin the versions that are in the environment now
+	(head -1 docker/pins.txt && $(BIN)/pip freeze --exclude-editable) > docker/pins.new && mv docker/pins.new docker/pins.txt

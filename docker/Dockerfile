@@ -1,23 +1,34 @@
 # Two targets: `light` for the steps that run no network, and `torch` for the rest.
-ARG BASE=python:3.12-slim
+# The base needs Python 3.11 or later with venv. On a GPU it also needs a C compiler, for torch.compile.
+ARG BASE=python:3.11
 
 FROM ${BASE} AS packages
-COPY pyproject.toml /source/
-RUN python3 -m venv /opt/embryoflow \
-    && python3 -c "import tomllib; print('\n'.join(tomllib.load(open('/source/pyproject.toml', 'rb'))['project']['dependencies']))" \
-    | grep -vE '^(torch|timm)' > /source/light.txt \
-    && /opt/embryoflow/bin/pip install --no-cache-dir -r /source/light.txt
-COPY README.md /source/
-COPY pipelines /source/pipelines
-COPY components /source/components
-COPY shared /source/shared
-ENV PATH=/opt/embryoflow/bin:$PATH PYTHONUNBUFFERED=1
-RUN useradd --create-home --uid 1000 embryoflow
+ARG PIP_INDEX_URL
+ARG PIP_FIND_LINKS
+ARG PIP_NO_INDEX
+# Any user id may run it, and libraries ask for a name and a home.
+ENV PATH=/opt/embryoflow/bin:$PATH PYTHONUNBUFFERED=1 USER=embryoflow HOME=/tmp PIP_NO_CACHE_DIR=1
+COPY pyproject.toml docker/pins.txt /source/
+RUN python3 -m venv /opt/embryoflow && cd /source \
+    && python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+    | grep -vE '^(torch|timm)' > light.txt \
+    && pip install --constraint pins.txt --requirement light.txt
 
 FROM packages AS light
-RUN pip install --no-cache-dir --no-deps /source
-USER 1000
+ARG PIP_INDEX_URL
+ARG PIP_FIND_LINKS
+ARG PIP_NO_INDEX
+COPY . /source/
+RUN pip install --no-deps /source
+USER 1000:1000
 
 FROM packages AS torch
-RUN pip install --no-cache-dir /source
-USER 1000
+ARG PIP_INDEX_URL
+ARG PIP_FIND_LINKS
+ARG PIP_NO_INDEX
+# PyPI's torch is for CUDA. For a smaller image without it: https://download.pytorch.org/whl/cpu
+ARG TORCH_INDEX
+RUN pip install --constraint /source/pins.txt ${TORCH_INDEX:+--extra-index-url $TORCH_INDEX} torch torchvision timm transformers
+COPY . /source/
+RUN pip install --no-deps /source
+USER 1000:1000

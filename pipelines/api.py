@@ -1,14 +1,16 @@
 """embryoflow from Python. Each function is the command of the same name, and raises EmbryoflowError."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from embryoflow.pipelines import engine, graph
-from embryoflow.pipelines.recipe import RECIPES, load_recipe, parse_recipe
-from embryoflow.pipelines.runs import Ending, Run
+from embryoflow.pipelines import engine, graph, pruning, starts
+from embryoflow.pipelines.kubeflow import reach
+from embryoflow.pipelines.pruning import Pruning
+from embryoflow.pipelines.recipe import RECIPES, Recipe, as_data, load_recipe, parse_recipe
+from embryoflow.pipelines.runs import Plan, Run
 from embryoflow.pipelines.site import Site, load_site
-from embryoflow.pipelines.steps import location_of
 from embryoflow.pipelines.tools import compare, crop, init, score
 from embryoflow.pipelines.worker import plan_of
 from embryoflow.shared.artifact import Artifact, Manifest
@@ -29,11 +31,13 @@ __all__ = [
     "demo",
     "export",
     "init",
+    "prune",
     "rerun",
     "run",
     "runs",
     "score",
     "show",
+    "submit",
 ]
 
 Where = Site | Path | str | None
@@ -48,21 +52,31 @@ def _toy(cached: dict[str, Manifest], store: Store) -> str | None:
     return Artifact.of(store, [cached["toy"]], "export").location if "toy" in cached else None
 
 
-def _record_cached(run: Run, manifests: dict[str, Manifest]) -> None:
-    for name, manifest in manifests.items():
-        run.record(name, Ending(status="cached", manifest=location_of(manifest)))
-
-
 def check(recipe: Path | str, site: Where = None, overrides: Sequence[str] = ()) -> "Findings":
     """What was found, what is wrong, and which steps are cached. It writes nothing."""
     from embryoflow.pipelines.checks import check_data
 
     loaded, place = load_recipe(Path(recipe), overrides), _site(site)
+    if not engine.can_check_here(loaded, place):
+        raise EmbryoflowError("Only the cluster sees some of the files. Mount its volumes here to check them.")
     nodes, store = graph.build_graph(loaded, place.resources.shards), place.open_store()
     cached = engine.cached_steps(nodes, store)
     findings = check_data(loaded, store, _toy(cached, store))
     findings.steps = {node.name: node.name in cached for node in nodes}
     return findings
+
+
+def _begin(recipe: Recipe, site: Site, until: str | None) -> Run:
+    checkable = engine.can_check_here(recipe, site)
+    nodes, store = graph.build_graph(recipe, site.resources.shards), site.open_store()
+    nodes = graph.upstream(nodes, graph.named(nodes, until)) if until else nodes
+    cached = engine.cached_steps(nodes, store) if checkable else {}
+    if checkable and len(cached) < len(nodes):
+        from embryoflow.pipelines.checks import check_data
+
+        check_data(recipe, store, _toy(cached, store)).problems.raise_any()
+    plan = plan_of(recipe, site.resources).model_copy(update={"wanted": [node.name for node in nodes]})
+    return engine.begin(plan, cached, site, store)
 
 
 def run(
@@ -72,23 +86,44 @@ def run(
     until: str | None = None,
     quiet: bool = False,
 ) -> Run:
-    """Runs what is not finished yet. `overrides` are KEY=VALUE, as for --set."""
-    loaded, place = load_recipe(Path(recipe), overrides), _site(site)
-    plan, store = plan_of(loaded, place.resources), place.open_store()
-    nodes = graph.upstream(plan.nodes, graph.named(plan.nodes, until)) if until else plan.nodes
-    cached = engine.cached_steps(nodes, store)
-    if len(cached) < len(nodes):
-        from embryoflow.pipelines.checks import check_data
+    """Runs what is not finished yet, and waits for it. `overrides` are KEY=VALUE, as for --set."""
+    place = _site(site)
+    started = _begin(load_recipe(Path(recipe), overrides), place, until)
+    engine.finish(started, place, quiet)
+    return started
 
-        check_data(loaded, store, _toy(cached, store)).problems.raise_any()
-    started = Run.create(store, plan)
-    _record_cached(started, cached)
-    engine.finish(started, nodes, quiet)
+
+def submit(
+    recipe: Path | str,
+    site: Where,
+    overrides: Sequence[str] = (),
+    name: str | None = None,
+    wait: bool = False,
+    quiet: bool = False,
+) -> Run:
+    """Hands what is not finished yet to the site's cluster. `name` is for Kubeflow's UI."""
+    if not (place := _site(site)).kubeflow:
+        raise EmbryoflowError("submit needs a site with a [kubeflow] table, and a `host` in it.")
+    started = _begin(load_recipe(Path(recipe), overrides), place, None)
+    engine.finish(started, place, quiet, name, wait)
     return started
 
 
 def demo(site: Where = None, quiet: bool = False) -> Run:
     return run(SMOKE, site, quiet=quiet)
+
+
+def _kept(parent: Run, plan: Plan, step: str) -> dict[str, Manifest]:
+    """The parent's steps that a rerun leaves as they are. They must be all that it needs."""
+    reached = graph.downstream(plan.nodes, plan.forced)
+    changed = {node.name for node in plan.nodes if node not in parent.plan.nodes}
+    stale, finished = reached | graph.downstream(plan.nodes, changed), parent.finished()
+    kept = {node.name: finished[node.name] for node in plan.nodes if node.name in finished.keys() - stale}
+    for node in graph.upstream(plan.nodes, plan.wanted):
+        if node.name not in reached | kept.keys():
+            why = "is changed by --set" if node.name in changed else f"did not finish in run {parent.id}"
+            raise EmbryoflowError(f"{step} cannot run alone: {node.name} {why}. Use `embryoflow run`.")
+    return kept
 
 
 def rerun(
@@ -100,39 +135,38 @@ def rerun(
     quiet: bool = False,
 ) -> Run:
     """Does a step's work again from its recorded inputs, in a child run. The earlier run keeps its outputs."""
-    parent = show(run, site)
+    parent = show(run, place := _site(site))
     recipe = parse_recipe(parent.plan.recipe, overrides, Path.cwd(), f"the recipe of run {parent.id}")
-    plan = plan_of(recipe, parent.plan.resources)
+    engine.can_check_here(recipe, place)
+    resources = place.resources.model_copy(update={"shards": parent.plan.resources.shards})
+    plan = plan_of(recipe, resources, parent.plan.starts)
     forced = graph.named(plan.nodes, step)
-    reached = graph.downstream(plan.nodes, forced)
-    changed = {node.name for node in plan.nodes if node not in parent.plan.nodes}
-    needed = [
-        node.name for node in graph.upstream(plan.nodes, reached if downstream else forced) if node.name not in reached
-    ]
-    kept = {
-        name: it
-        for name, it in parent.finished().items()
-        if name not in reached | graph.downstream(plan.nodes, changed)
-    }
-    if missing := [name for name in needed if name not in kept]:
-        why = "is changed by --set" if missing[0] in changed else f"did not finish in run {parent.id}"
-        raise EmbryoflowError(f"{step} cannot run alone: {missing[0]} {why}. Use `embryoflow run`.")
-    child = Run.create(parent.store, plan.model_copy(update={"parent": parent.id, "forced": sorted(forced)}))
-    _record_cached(child, {node.name: kept[node.name] for node in plan.nodes if node.name in kept})
-    wanted = reached if downstream else forced
-    engine.finish(child, [node for node in plan.nodes if node.name in wanted], quiet)
-    done = child.finished()
-    _record_cached(
-        child,
-        {name: it for name, it in engine.cached_steps(plan.nodes, child.store, done).items() if name not in done},
-    )
+    reached = graph.downstream(plan.nodes, forced) if downstream else forced
+    wanted = [node.name for node in plan.nodes if node.name in reached]
+    plan = plan.model_copy(update={"parent": parent.id, "forced": sorted(forced), "wanted": wanted})
+    child = engine.begin(plan, _kept(parent, plan, step), place, parent.store)
+    engine.finish(child, place, quiet)
+    with starts.from_store(child):
+        cached = engine.cached_steps(plan.nodes, child.store, done := child.finished())
+    engine.record_cached(child, {name: manifest for name, manifest in cached.items() if name not in done})
     return child
 
 
 def compile(recipe: Path | str, output: Path | str, site: Where = None, overrides: Sequence[str] = ()) -> None:
-    from embryoflow.pipelines.kubeflow import compile_pipeline
+    """A pipeline that is whole in itself, to upload or to schedule. It connects to nothing."""
+    from embryoflow.pipelines.kubeflow.pipeline import compile_pipeline
 
-    compile_pipeline(load_recipe(Path(recipe), overrides), _site(site), Path(output))
+    loaded, place = load_recipe(Path(recipe), overrides), _site(site)
+    if place.kubeflow:
+        folders = [name for name in loaded.outside_weights if Path(name).is_absolute()]
+        reach.require_visible([*loaded.outside_paths, *folders], place)
+    order = json.dumps({"recipe": as_data(loaded), "resources": place.resources.model_dump()})
+    compile_pipeline(graph.build_graph(loaded, place.resources.shards), place, Path(output), loaded.name, order=order)
+
+
+def prune(runs: Sequence[str], site: Where = None, killed: bool = False, dry_run: bool = False) -> Pruning:
+    """Forgets runs, and frees what no other run uses. `killed` vouches that none of them is still running."""
+    return pruning.prune(_site(site).open_store(), runs, killed, dry_run)
 
 
 def runs(site: Where = None) -> list[Run]:

@@ -9,7 +9,7 @@ from embryoflow.components.evaluate.page import DISCLAIMER
 from embryoflow.pipelines.graph import Node
 from embryoflow.pipelines.runs import Run
 from embryoflow.shared.patients import EXTERNAL, may_learn_from
-from embryoflow.shared.weights import AGE, DESCRIPTION, PRETRAINED_HERE, Weights, licence
+from embryoflow.shared.weights import DESCRIPTION, PRETRAINED_HERE, S3D, Weights
 
 
 def _start(run: Run, weights: Weights) -> str:
@@ -17,10 +17,13 @@ def _start(run: Run, weights: Weights) -> str:
         settings = run.node(weights.backbone.replace(".", "-")).settings
         before = Weights(backbone=settings["backbone"], pretrained=settings["pretrained"])
         return f"{settings['objective']} pretraining on this study's training patients, from {_start(run, before)}"
-    if not weights.pretrained or weights.backbone == AGE:
+    if weights.backbone == S3D and weights.pretrained:
+        return "torchvision's S3D, trained on Kinetics-400 (licence: see torchvision)"
+    if not weights.from_outside:
         return f"an untrained `{weights.backbone}`"
     name = Path(weights.backbone).name if Path(weights.backbone).is_absolute() else weights.backbone
-    return f"`{name}` (licence: {licence(weights.folder()) or 'not stated with the weights; ask their publisher'})"
+    licence = run.plan.starts[weights.backbone].licence
+    return f"`{name}` (licence: {licence or 'not stated with the weights; ask their publisher'})"
 
 
 def _markdown(table: pd.DataFrame) -> str:

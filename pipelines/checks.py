@@ -15,11 +15,11 @@ from embryoflow.components.select.samples import Study
 from embryoflow.components.split.run import assign
 from embryoflow.pipelines import graph
 from embryoflow.pipelines.recipe import Recipe
+from embryoflow.shared import weights
 from embryoflow.shared.errors import Problems, some
 from embryoflow.shared.imaging import OK
 from embryoflow.shared.pictures import read_picture
 from embryoflow.shared.store import Store
-from embryoflow.shared.weights import Weights
 
 MAX_COMPARED = 2000
 
@@ -96,13 +96,9 @@ def _copies(frames: pd.DataFrame, store: Store) -> pd.DataFrame:
 def check_data(recipe: Recipe, store: Store, toy: str | None = None) -> Findings:
     """Every frame is taken to be usable; a run checks again once it knows. `toy` is where the toy's export lies."""
     findings, left, selected = Findings(), LeftOut(), Selected()
-    starts: list[Weights] = [*graph.used_models(recipe), *recipe.pretrain.values()]
-    for find in (
-        recipe.segment.start,
-        *{start.backbone: start.folder for start in starts if start.from_outside}.values(),
-    ):
+    for name in recipe.outside_weights:
         with findings.problems.gather():
-            find()
+            weights.find(name)
     if recipe.toy and toy is None:
         return findings
     with findings.problems.gather():

@@ -27,6 +27,7 @@ SiteFile = Annotated[Path | None, typer.Option(help="A site in TOML: where to ru
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a recipe key.")]
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
 MaybeFolder = Annotated[Path | None, typer.Option("--output", "-o", help="Also export the results to this folder.")]
+INTERRUPTED = 130  # the status that typer gives Ctrl-C
 Kind = Literal["binary", "regression", "stage", "components", "witnessing", "rounds"]
 
 
@@ -100,10 +101,26 @@ def run(
     until: Annotated[str | None, typer.Option(metavar="STEP", help="Stop after this step.")] = None,
     output: MaybeFolder = None,
 ) -> None:
-    """Run a recipe on this machine. Finished steps are skipped."""
+    """Run a recipe where the site says, and wait. Finished steps are skipped."""
     from embryoflow.pipelines import api
 
     _conclude(api.run(recipe, site, overrides or (), until), output)
+
+
+@app.command()
+def submit(
+    recipe: Recipe,
+    site: Annotated[Path, typer.Option(help="A site in TOML, with a kubeflow table.")],
+    overrides: Overrides = None,
+    name: Annotated[str | None, typer.Option(help="The run's name in Kubeflow's UI.")] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the run to its end.")] = False,
+) -> None:
+    """Hand a recipe to a Kubeflow cluster. Finished steps are left out."""
+    from embryoflow.pipelines import api
+
+    submitted = api.submit(recipe, site, overrides or (), name, wait)
+    if not submitted.pending():
+        _conclude(submitted, None)
 
 
 @app.command()
@@ -144,7 +161,7 @@ def runs(site: SiteFile = None) -> None:
         (
             run.id,
             run.plan.recipe.get("name", ""),
-            f"{run.count_finished()} of {len(run.plan.nodes)}",
+            f"{len(run.plan.nodes) - len(run.unfinished())} of {len(run.plan.nodes)}",
             run.plan.parent or "",
         )
         for run in api.runs(site)
@@ -165,6 +182,8 @@ def show(run: RunName, site: SiteFile = None) -> None:
         Console().print(step_line(found, node.name), soft_wrap=True)
         if (ending := found.ending(node.name)) and ending.error:
             print(ending.error)
+    if submission := found.submission():
+        print(f"On Kubeflow: {submission.url}")
     _conclude(found, None)
 
 
@@ -174,6 +193,27 @@ def export(run: RunName, output: Folder, site: SiteFile = None) -> None:
     from embryoflow.pipelines import api
 
     print(f"Report: {api.export(run, output, site).resolve()}")
+
+
+@app.command()
+def prune(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="The runs to forget.")],
+    site: SiteFile = None,
+    killed: Annotated[bool, typer.Option("--killed", help="They are not running, though no end is on record.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Forget runs, and free what no other run uses."""
+    from rich.filesize import decimal
+
+    from embryoflow.pipelines import api
+
+    planned = api.prune(runs, site, killed, dry_run=True)
+    if not yes:
+        typer.confirm(f"Forget {', '.join(planned.runs)} and delete {decimal(planned.bytes)} for good?", abort=True)
+    done = api.prune(planned.runs, site, killed)
+    print(f"Freed {decimal(done.bytes)}.")
+    if done.spared_for:
+        print(f"Kept all that these may yet use, since they have not ended: {', '.join(done.spared_for)}")
 
 
 @app.command()
@@ -238,19 +278,29 @@ def step(
     store: Annotated[str, typer.Option()],
     endpoint: str | None = None,
     order: Annotated[str | None, typer.Option(help="The recipe, for a compiled pipeline's first step.")] = None,
+    trainjob: Annotated[str | None, typer.Option(help="The job in which to run it on several nodes.")] = None,
+    kfp_outputs: Annotated[tuple[Path, Path] | None, typer.Option(help="Where Kubeflow wants the results.")] = None,
 ) -> None:
     """Run one step of a run: what a container does."""
+    from embryoflow.pipelines import lifeline, worker
+    from embryoflow.pipelines.kubeflow.outputs import write_outputs
     from embryoflow.pipelines.site import Site
-    from embryoflow.pipelines.worker import work
 
-    work(name, run_id, Site(store=store, endpoint=endpoint).open_store(), order)
+    lifeline.attach()
+    run = worker.open_run(run_id, Site(store=store, endpoint=endpoint).located_store, order)
+    worker.work(run, name, trainjob)
+    if kfp_outputs:
+        write_outputs(run, *kfp_outputs)
 
 
 def main() -> None:
+    resume = f"Finished steps are kept. To go on: embryoflow {shlex.join(sys.argv[1:])}"
     try:
         app(prog_name="embryoflow")
     except (EmbryoflowError, OSError) as error:
         print(error, file=sys.stderr)
-        if isinstance(error, StepFailed):
-            print(f"Finished steps are kept. To go on: embryoflow {shlex.join(sys.argv[1:])}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(resume if isinstance(error, StepFailed) else 1)
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED and sys.argv[1] in ("demo", "run", "rerun"):
+            print(f"Interrupted. {resume}", file=sys.stderr)
+        raise

@@ -52,7 +52,8 @@ def validated(kind: type[S], data: dict[str, Any], name: str) -> S:
         for fault in error.errors():
             where = ".".join(str(part) for part in fault["loc"] if not any(mark in str(part) for mark in "[-"))
             message = fault["msg"].removeprefix("Value error, ").replace("Field required", "This key is missing")
-            found = "" if isinstance(fault["input"], dict) else f" (found {fault['input']!r})"
+            unfit_to_show = isinstance(fault["input"], dict) or "@" in str(fault["input"])  # may hold a password
+            found = "" if unfit_to_show else f" (found {fault['input']!r})"
             problems.setdefault(where, f"{name}{where and ', '}{where}: {message.rstrip('.')}{found}")
         raise EmbryoflowError(*problems.values()) from error
 

@@ -64,7 +64,6 @@ def ingest_settings(recipe: Recipe) -> IngestSettings:
 
 
 def select_settings(recipe: Recipe) -> SelectSettings:
-    starts = [it.backbone for it in (*used_models(recipe), *recipe.pretrain.values()) if it.from_outside]
     planes = [
         name
         for name, task in recipe.tasks.items()
@@ -76,17 +75,8 @@ def select_settings(recipe: Recipe) -> SelectSettings:
         with_planes=tuple(planes),
         folds=recipe.split.folds,
         cropping=recipe.crop,
-        reused=tuple(sorted({*starts, *filter(None, [recipe.segment.weights])})),
+        reused=tuple(recipe.outside_weights),
     )
-
-
-def used_models(recipe: Recipe) -> list[Model]:
-    return [
-        model
-        for entries in (recipe.tasks, recipe.rounds)
-        for it in entries.values()
-        for model in recipe.models_of(it).values()
-    ]
 
 
 class _Builder:

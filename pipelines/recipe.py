@@ -91,6 +91,21 @@ class Recipe(Settings):
         names = entry.models or [name for name, model in self.models.items() if entry.suits(model)]
         return {name: self.models[name] for name in names}
 
+    @property
+    def outside_weights(self) -> list[str]:
+        """The names of all starting weights that the run does not make itself."""
+        entries: list[TaskEntry | RoundsEntry] = [*self.tasks.values(), *self.rounds.values()]
+        starts = [*(model for it in entries for model in self.models_of(it).values()), *self.pretrain.values()]
+        return sorted({*(it.backbone for it in starts if it.from_outside), *filter(None, [self.segment.start_name])})
+
+    @property
+    def outside_paths(self) -> list[str]:
+        """Every folder and sheet that steps read from outside the store."""
+        paths = [self.split.file]
+        for source in self.sources:
+            paths += [source.images, source.sheet, source.hours_table, *(it.folder for it in source.masks.values())]
+        return sorted({path for path in paths if path and not path.startswith(TOY)})
+
     @model_validator(mode="after")
     def _names_refer_to_something(self) -> Self:
         for kind, names in (

@@ -12,20 +12,36 @@ from embryoflow.shared.settings import Resources
 from embryoflow.shared.store import Store
 
 
+class Start(Record):
+    """Weights from outside the run."""
+
+    licence: str | None
+    location: str | None = None  # of a copy in the store
+
+
 class Plan(Record):
     format: int = FORMAT
     created: datetime
     recipe: dict[str, Any]
     nodes: list[Node]
+    wanted: list[str]  # the steps that this run is to finish
     resources: Resources
+    starts: dict[str, Start]
     parent: str | None = None
     forced: list[str] = []  # steps to do again although they are finished
 
 
 class Ending(Record):
-    status: Literal["done", "cached", "failed"]
+    """How a step ended, or that it has begun."""
+
+    status: Literal["running", "done", "cached", "failed"]
     manifest: str | None = None
     error: str | None = None
+
+
+class Submission(Record):
+    id: str
+    url: str
 
 
 @dataclass
@@ -88,8 +104,39 @@ class Run:
     def finished(self) -> dict[str, Manifest]:
         return {node.name: manifest for node in self.plan.nodes if (manifest := self.manifest(node.name))}
 
-    def count_finished(self) -> int:
-        return sum(bool((ending := self.ending(node.name)) and ending.manifest) for node in self.plan.nodes)
+    def unfinished(self) -> dict[str, Ending | None]:
+        endings = {node.name: self.ending(node.name) for node in self.plan.nodes}
+        return {name: ending for name, ending in endings.items() if not (ending and ending.manifest)}
+
+    def pending(self) -> list[Node]:
+        return [self.node(name) for name in self.unfinished() if name in self.plan.wanted]
+
+    def fail(self, step: str, cause: str) -> None:
+        """The first cause stays: once one rank has failed, the others only say that they were stopped."""
+        if not (ending := self.ending(step)) or ending.status == "running":
+            self.record(step, Ending(status="failed", error=cause))
+
+    def end(self, cause: str) -> None:
+        """Nothing more will run. `cause` is for a step that began and left no record of its end."""
+        for step, ending in self.unfinished().items():
+            if ending:
+                self.fail(step, cause)
+        self.store.write(f"runs/{self.id}/ended", b"")
+
+    def is_running(self) -> bool:
+        """As far as the store can tell: a run that was killed has no end on record either."""
+        if any(ending and ending.status == "running" for ending in self.unfinished().values()):
+            return True
+        return bool(self.pending()) and all(entry.name != "ended" for entry in self.store.list(f"runs/{self.id}"))
+
+    def submitted(self, submission: Submission) -> None:
+        self.store.write(f"runs/{self.id}/kubeflow.json", submission.model_dump_json().encode())
+
+    def submission(self) -> Submission | None:
+        try:
+            return Submission.model_validate_json(self.store.read(f"runs/{self.id}/kubeflow.json"))
+        except FileNotFoundError:
+            return None
 
     def artifact(self, steps: tuple[str, ...], output: str) -> Artifact:
         manifests = [manifest for step in steps if (manifest := self.manifest(step))]

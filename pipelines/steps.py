@@ -6,15 +6,18 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from embryoflow.pipelines.graph import Node
 from embryoflow.pipelines.runs import Ending, Run
+from embryoflow.pipelines.site import Site
 from embryoflow.shared.artifact import Artifact, Manifest, digest
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.settings import Settings
@@ -26,6 +29,10 @@ LIBRARIES = ("embryoflow", "torch", "timm", "opencv-python-headless", "pandas", 
 
 def component_of(node: Node) -> Component[Any]:
     return import_module(f"embryoflow.components.{node.component}.spec").COMPONENT
+
+
+def image_of(node: Node, site: Site) -> str:
+    return getattr(site.images, component_of(node).image)
 
 
 @dataclass(frozen=True)
@@ -60,8 +67,8 @@ class Keyed:
 
     def finished(self) -> Manifest | None:
         """The earliest attempt whose files are all there, at their full size."""
-        for entry in sorted(self.store.list(f"{self.folder}/manifests")):
-            if entry.name.endswith(".json") and entry.size:
+        for entry in sorted(it for it in self.store.list(f"{self.folder}/manifests") if it.name.endswith(".json")):
+            with suppress(FileNotFoundError, ValidationError):  # pruned just now, or cut short
                 manifest = Manifest.model_validate_json(self.store.read(f"{self.folder}/manifests/{entry.name}"))
                 sizes = {found.name: found.size for found in self.store.list(manifest.folder)}
                 if all(sizes.get(name) == file.size for name, file in manifest.files.items()):
@@ -83,17 +90,21 @@ def reuse(run: Run, keyed: Keyed) -> Manifest | None:
 
 
 @contextmanager
-def _scratch(store: Store) -> Iterator[Path]:
+def _scratch(run: Run) -> Iterator[Path]:
     """On the store's own disk if it has one, so that outputs move in without being copied."""
-    parent = None if store.root.startswith(S3) else Path(store.root, "scratch")
+    parent = None if run.store.root.startswith(S3) else Path(run.store.root, "scratch")
     if parent:
         parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="embryoflow-", dir=parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=f"{run.id}.", dir=parent) as folder:
         yield Path(folder)
 
 
 def _versions() -> dict[str, str]:
     return {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
+
+
+def _leads(node: Node) -> bool:
+    return not (component_of(node).distributed and int(os.environ.get("RANK", 0)))
 
 
 def _work(run: Run, keyed: Keyed) -> None:
@@ -102,7 +113,7 @@ def _work(run: Run, keyed: Keyed) -> None:
         f"{keyed.folder}/{started:%Y%m%d-%H%M%S}-{secrets.token_hex(4)}",
         f"{keyed.folder}/checkpoints",
     )
-    with _scratch(run.store) as scratch:
+    with _scratch(run) as scratch:
         step = Step(
             node.name,
             keyed.settings,
@@ -115,7 +126,7 @@ def _work(run: Run, keyed: Keyed) -> None:
             run.finished,
         )
         import_module(f"embryoflow.components.{node.component}.run").run(step)
-    if int(os.environ.get("RANK", 0)) and component_of(node).distributed:
+    if not _leads(node):
         return
     manifest = Manifest(
         component=node.component,
@@ -132,12 +143,23 @@ def _work(run: Run, keyed: Keyed) -> None:
     run.store.remove(checkpoints)
 
 
+@contextmanager
+def on_record(run: Run, node: Node) -> Iterator[None]:
+    """That the step has begun, and why it failed if it does."""
+    try:
+        if _leads(node):
+            run.record(node.name, Ending(status="running"))
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        expected = isinstance(error, EmbryoflowError | OSError | KeyboardInterrupt)
+        with suppress(OSError, EmbryoflowError):  # a store that takes no record must not hide the first cause
+            run.fail(node.name, (str(error) or "It was interrupted.") if expected else traceback.format_exc())
+        raise
+
+
 def execute(run: Run, node: Node) -> None:
     """Leaves the step finished, or its failure on record."""
-    try:
-        if not run.manifest(node.name) and not reuse(run, keyed := Keyed.within(run, node)):
-            _work(run, keyed)
-    except Exception as error:
-        expected = isinstance(error, EmbryoflowError | OSError)
-        run.record(node.name, Ending(status="failed", error=str(error) if expected else traceback.format_exc()))
-        raise
+    if not run.manifest(node.name):
+        with on_record(run, node):
+            if not reuse(run, keyed := Keyed.within(run, node)):
+                _work(run, keyed)

@@ -4,13 +4,11 @@ import io
 import re
 import time
 from collections import deque
-from collections.abc import Sequence
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from embryoflow.pipelines.graph import Node
 from embryoflow.pipelines.runs import Run
 from embryoflow.shared.errors import some
 
@@ -32,10 +30,10 @@ def step_line(run: Run, step: str) -> Text:
 class Watch(io.StringIO):
     """Takes the place of standard output while kfp runs the steps, one after another."""
 
-    def __init__(self, run: Run, nodes: Sequence[Node], console: Console) -> None:
+    def __init__(self, run: Run, console: Console) -> None:
         super().__init__()
         self.run, self.console = run, console
-        self.waiting = deque(node.name for node in nodes)
+        self.waiting = deque(run.plan.wanted)
         self.output: deque[str] = deque(maxlen=30)  # of the step under way
         self.live = Live(console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
         self.logged = time.monotonic()

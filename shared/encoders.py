@@ -53,8 +53,10 @@ class Architecture(Record):
         name = f"local-dir:{folder}" if folder else self.name
         # Drawing a large ViT's random weights takes longer than loading its real ones.
         undrawn = (folder or blank) and timm.models.is_model_in_modules(self.name, ["vision_transformer"])
-        args = self.args | ({"weight_init": "skip"} if undrawn else {})
+        args: dict[str, Any] = self.args | ({"weight_init": "skip"} if undrawn else {})
         network = timm.create_model(name, pretrained=bool(folder), num_classes=0, **args)
+        for parameter in network.parameters() if undrawn and blank else ():
+            nn.init.zeros_(parameter)  # or they hold whatever was in memory
         set_layer_norm_eps(network, self.layer_norm_eps)
         return network
 

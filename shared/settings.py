@@ -66,6 +66,7 @@ class Resources(Settings):
     """How a site spreads the work. None of it changes what a step computes, so none of it enters a key."""
 
     shards: PositiveInt = 1
+    nodes: PositiveInt = 1
     processes: PositiveInt = 1
     sharding: Literal["ddp", "fsdp"] = "ddp"
     device_batch: PositiveInt = 256

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 from embryoflow.shared.artifact import Artifact, File, Manifest, checksum
 from embryoflow.shared.settings import Resources, Settings
@@ -24,6 +24,7 @@ class Component(Generic[S]):
     """A stage. Raise `revision` whenever the same settings and inputs would give other outputs."""
 
     settings: type[S]
+    image: Literal["light", "torch"] = "light"
     revision: int = 1
     # A digest of what the step reads from outside the store.
     outside: Callable[[S, Store], str] | None = None

@@ -10,16 +10,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import urlsplit
 
 from embryoflow.shared.errors import EmbryoflowError
 
-if TYPE_CHECKING:
-    pass
-
 S3 = "s3://"
 CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+SESSION_TOKEN, CA_FILE = "AWS_SESSION_TOKEN", "SSL_CERT_FILE"
+RETRIES = 16  # which wait a little over a minute in all
 
 
 class Entry(NamedTuple):
@@ -44,7 +43,12 @@ class Store:
 
     @cached_property
     def _bucket(self) -> "_Bucket":
-        return _Bucket(self.endpoint)
+        return _Bucket(self.endpoint, RETRIES)
+
+    def require_reachable(self) -> None:
+        """With little patience, so that a wrong address, key or bucket is named at once."""
+        if self.root.startswith(S3):
+            next(_Bucket(self.endpoint, retries=3).folders(self.root), None)
 
     def read(self, location: str) -> bytes:
         backend, located = self._find(location)
@@ -58,6 +62,10 @@ class Store:
     def write(self, location: str, data: bytes) -> None:
         backend, located = self._find(location)
         backend.write(located, data)
+
+    def copy_in(self, path: Path, location: str) -> None:
+        backend, located = self._find(location)
+        backend.copy_in(path, located)
 
     def move_in(self, path: Path, location: str) -> None:
         backend, located = self._find(location)
@@ -82,6 +90,11 @@ class Store:
         """The names of the folders directly inside one."""
         backend, located = self._find(folder)
         return backend.folders(located.rstrip("/"))
+
+    def delete(self, location: str) -> None:
+        """A file, if it is there."""
+        backend, located = self._find(location)
+        backend.delete(located)
 
     def remove(self, folder: str) -> None:
         backend, located = self._find(folder)
@@ -112,6 +125,10 @@ class _Disk:
             file.flush()
             os.fsync(file.fileno())
 
+    def copy_in(self, source: Path, path: str) -> None:
+        with self._replacing(path) as partial:
+            shutil.copyfile(source, partial)
+
     def move_in(self, source: Path, path: str) -> None:
         with self._replacing(path) as partial:
             shutil.move(source, partial)
@@ -135,14 +152,19 @@ class _Disk:
     def folders(self, folder: str) -> Iterator[str]:
         return (path.name for path in Path(folder).glob("*/"))
 
+    def delete(self, path: str) -> None:
+        Path(path).unlink(missing_ok=True)
+
     def remove(self, folder: str) -> None:
         with suppress(FileNotFoundError):
             shutil.rmtree(folder)
 
 
 class _Bucket:
-    def __init__(self, endpoint: str | None) -> None:
+    def __init__(self, endpoint: str | None, retries: int) -> None:
+        import certifi
         from minio import Minio
+        from urllib3 import PoolManager, Retry, Timeout
 
         if endpoint is None:
             raise EmbryoflowError('An s3:// location needs its server: set endpoint = "https://..." in the site.')
@@ -155,8 +177,14 @@ class _Bucket:
             address.netloc,
             access_key=access,
             secret_key=secret,
-            session_token=os.environ.get("AWS_SESSION_TOKEN"),
+            session_token=os.environ.get(SESSION_TOKEN),
             secure=address.scheme == "https",
+            http_client=PoolManager(
+                maxsize=32,
+                timeout=Timeout(connect=10, read=300),
+                ca_certs=os.environ.get(CA_FILE) or certifi.where(),
+                retries=Retry(retries, backoff_factor=0.2, backoff_max=6, status_forcelist=[500, 502, 503, 504]),
+            ),
         )
 
     @contextmanager
@@ -186,9 +214,12 @@ class _Bucket:
         with self._at(url) as (bucket, key):
             self.client.put_object(bucket, key, io.BytesIO(data), len(data))
 
-    def move_in(self, source: Path, url: str) -> None:
+    def copy_in(self, source: Path, url: str) -> None:
         with self._at(url) as (bucket, key):
             self.client.fput_object(bucket, key, str(source))
+
+    def move_in(self, source: Path, url: str) -> None:
+        self.copy_in(source, url)
         source.unlink()
 
     def fetch(self, url: str, copy: Path) -> Path:
@@ -207,10 +238,13 @@ class _Bucket:
     def folders(self, folder: str) -> Iterator[str]:
         return (entry.name[:-1] for entry in self._objects(folder, False) if entry.name.endswith("/"))
 
+    def delete(self, url: str) -> None:
+        with self._at(url) as (bucket, key):
+            self.client.remove_object(bucket, key)
+
     def remove(self, folder: str) -> None:
         for entry in list(self.list(folder)):
-            with self._at(f"{folder}/{entry.name}") as (bucket, key):
-                self.client.remove_object(bucket, key)
+            self.delete(f"{folder}/{entry.name}")
 
 
 class _RangedFile(io.RawIOBase):

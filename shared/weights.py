@@ -2,7 +2,9 @@
 
 import json
 import re
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +21,8 @@ AGE, S3D = "age", "s3d"  # networks that no hub holds
 PRETRAINED_HERE = "pretrain."  # followed by the name of one of the recipe's pretrainings
 
 View = Literal["frames", "planes", "clip"]  # frames one by one, three planes as colours, or a video at once
+
+_provided: ContextVar[Mapping[str, Callable[[], Path]]] = ContextVar("provided")
 
 
 class Weights(Settings):
@@ -48,8 +52,20 @@ def start_digest(model: Weights) -> str:
     return folder_digest(model.folder())
 
 
+@contextmanager
+def provided(folders: Mapping[str, Callable[[], Path]]) -> Iterator[None]:
+    """Within it, `find` takes these names from these folders."""
+    token = _provided.set(folders)
+    try:
+        yield
+    finally:
+        _provided.reset(token)
+
+
 def find(name: str) -> Path:
     """The folder that holds the weights, downloaded once if `name` is not a folder."""
+    if folder := _provided.get({}).get(name):
+        return folder()
     if Path(name).is_absolute():
         if not (Path(name) / TENSORS).is_file():
             raise EmbryoflowError(f"{name} has no {TENSORS}. Weights are read from safetensors files only.")

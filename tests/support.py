@@ -1,4 +1,4 @@
-import socket
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,15 +10,17 @@ from embryoflow.components.toy import clinic
 from embryoflow.components.toy.run import film
 from embryoflow.components.toy.spec import ToySettings
 from embryoflow.pipelines import graph, steps
-from embryoflow.pipelines.recipe import load_recipe
+from embryoflow.pipelines.recipe import RECIPES, load_recipe
 from embryoflow.pipelines.runs import Run
-from embryoflow.pipelines.site import Site
+from embryoflow.pipelines.site import Site, load_site
 from embryoflow.pipelines.worker import plan_of
 from embryoflow.shared import imaging
 from embryoflow.shared.drawing.embryo import Anatomy, Specimen
 from embryoflow.shared.drawing.microscope import Scene, photograph
+from tests.servers import free_port
 
 EMBRYOFLOW = [sys.executable, "-m", "embryoflow.pipelines"]
+CLUSTER = RECIPES.with_name("sites") / "cluster.toml"
 
 STUDY = """
 [[sources]]
@@ -74,10 +76,19 @@ resamples = 100
 """
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def on_volume(folder):
+    """The example cluster, with that folder as its file server."""
+    site = load_site(CLUSTER)
+    return site.model_copy(update={"kubeflow": site.kubeflow.model_copy(update={"volumes": {"files": str(folder)}})})
+
+
+def on_nodes(arguments, nodes):
+    """torchrun on each, with what Kubeflow Trainer sets and no more."""
+    job = {"NNODES": nodes, "NPROC_PER_NODE": 1, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    environment = os.environ | {f"PET_{name}": str(value) for name, value in job.items()}
+    environment |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    launch = [sys.executable, "-m", "torch.distributed.run", *arguments]
+    return [subprocess.Popen(launch, env=environment | {"PET_NODE_RANK": str(rank)}) for rank in range(nodes)]
 
 
 def command(*arguments, cwd=None):

@@ -26,6 +26,16 @@ def test_no_component_imports_another_and_nothing_imports_upwards():
         assert not [name for name in own if not name.startswith((allowed, "shared."))], path
 
 
-@pytest.mark.parametrize(("library", "owner"), [("kfp", "pipelines/kubeflow.py"), ("minio", "shared/store.py")])
+@pytest.mark.parametrize(
+    ("library", "owner"),
+    [
+        ("kfp", "pipelines/kubeflow"),
+        ("kubernetes", "pipelines/kubeflow/trainjob.py"),
+        ("docker", "pipelines/containers.py"),
+        ("minio", "shared/store.py"),
+    ],
+)
 def test_one_module_knows_each_service(library, owner):
-    assert [str(path) for path in SOURCES if library in {name.split(".")[0] for name in imports(path)}] == [owner]
+    importers = [path for path in SOURCES if library in {name.split(".")[0] for name in imports(path)}]
+    assert importers
+    assert all(path.is_relative_to(owner) for path in importers)

@@ -8,4 +8,4 @@ class CropSettings(Cropping, Sharded):
     pass
 
 
-COMPONENT = Component(CropSettings)
+COMPONENT = Component(CropSettings, image="torch")

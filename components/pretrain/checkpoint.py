@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import Tensor
 
 from embryoflow.components.pretrain.spec import PretrainSettings
@@ -45,9 +45,9 @@ class Checkpoint:
         """An empty one if none has been saved."""
         with suppress(FileNotFoundError):
             path = step.store.fetch(f"{step.checkpoints}/{FILE}", step.scratch / f"resumed-{FILE}")
-            with safe_open(path, "pt") as file:
+            with safe_open(path, "pt") as file:  # opened once, since another run may replace it
                 position = Position.model_validate_json(file.metadata()["position"])
-            tensors = load_file(path)
+                tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
             return cls(position, *(below(f"{group}:", tensors) for group in GROUPS))
         return cls()
 

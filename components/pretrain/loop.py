@@ -30,11 +30,12 @@ def rate_at(epochs_done: float, settings: PretrainSettings) -> float:
 @contextmanager
 def termination() -> Iterator[Event]:
     asked = Event()
-    before = signal.signal(signal.SIGTERM, lambda *_: asked.set())
+    before = {stop: signal.signal(stop, lambda *_: asked.set()) for stop in (signal.SIGTERM, signal.SIGINT)}
     try:
         yield asked
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for stop, handler in before.items():
+            signal.signal(stop, handler)
 
 
 class Loop:
@@ -105,4 +106,4 @@ class Loop:
             self.ranks.total(0)  # torchrun ends every rank once one exits, so none leaves before the save
             self.saved = time.monotonic()
         if any_terminated:
-            raise EmbryoflowError(f"Stopped by SIGTERM; a checkpoint holds step {self.position.steps:,}.")
+            raise EmbryoflowError(f"Stopped by a signal; a checkpoint holds step {self.position.steps:,}.")

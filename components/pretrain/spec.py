@@ -36,4 +36,6 @@ class PretrainSettings(Weights):
     seed: NonNegativeInt = 0
 
 
-COMPONENT = Component(PretrainSettings, outside=lambda settings, store: start_digest(settings), distributed=True)
+COMPONENT = Component(
+    PretrainSettings, image="torch", outside=lambda settings, store: start_digest(settings), distributed=True
+)

@@ -24,9 +24,13 @@ class SegmentSettings(Training):
     ablation: bool = True  # "erlich": also train without the weighting, to report both
     batch: PositiveInt = 8
 
-    def start(self) -> Path | None:
+    @property
+    def start_name(self) -> str | None:
         name = {"shipped": self.weights, "femi": self.weights or INCEPTION}.get(self.method)
-        return weights.find(name) if name and self.pretrained else None
+        return name if self.pretrained else None
+
+    def start(self) -> Path | None:
+        return weights.find(self.start_name) if self.start_name else None
 
 
 def _outside(settings: SegmentSettings, store: Store) -> str:
@@ -34,4 +38,4 @@ def _outside(settings: SegmentSettings, store: Store) -> str:
     return checksum(SHIPPED) if settings.method == "shipped" and not start else weights.folder_digest(start)
 
 
-COMPONENT = Component(SegmentSettings, outside=_outside)
+COMPONENT = Component(SegmentSettings, image="torch", outside=_outside)

@@ -1,7 +1,5 @@
-import os
 import signal
 import subprocess
-import sys
 import time
 
 import numpy as np
@@ -20,7 +18,7 @@ from embryoflow.pipelines.worker import arguments
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.settings import Resources
 from tests.components.test_pretrain_models import TINY
-from tests.support import EMBRYOFLOW, free_port, run_here, table
+from tests.support import EMBRYOFLOW, on_nodes, run_here, table
 
 STEP = "pretrain-mae"
 LONGER = ["pretrain.mae.epochs=6", "pretrain.mae.batch=31"]
@@ -35,18 +33,7 @@ def planned(minio, **resources):
 
 def start(run, nodes=1):
     step = arguments(STEP, run.id, run.store)
-    if nodes == 1:
-        return [subprocess.Popen([*EMBRYOFLOW, *step])]
-    # What Kubeflow Trainer sets, and no more.
-    job = {
-        "PET_NNODES": str(nodes),
-        "PET_NPROC_PER_NODE": "1",
-        "PET_MASTER_ADDR": "127.0.0.1",
-        "PET_MASTER_PORT": str(free_port()),
-    }
-    launch = [sys.executable, "-m", "torch.distributed.run", *EMBRYOFLOW[1:], *step]
-    environment = os.environ | job | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    return [subprocess.Popen(launch, env=environment | {"PET_NODE_RANK": str(rank)}) for rank in range(nodes)]
+    return on_nodes([*EMBRYOFLOW[1:], *step], nodes) if nodes > 1 else [subprocess.Popen([*EMBRYOFLOW, *step])]
 
 
 def finish(processes):
@@ -110,7 +97,7 @@ def test_a_checkpoint_of_two_sharded_ranks_resumes_on_one(study, minio, uninterr
     wait_for_checkpoint(run, processes := start(run, nodes=2))
     processes[0].terminate()
     assert 0 not in finish(processes)
-    assert "SIGTERM" in run.ending(STEP).error
+    assert "a checkpoint holds step" in run.ending(STEP).error
     steps.execute(run := planned(minio), run.node(STEP))
     assert run.manifest(STEP).counts["resumed at step"] > 0
     assert_agree(run, uninterrupted)

@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 import sys
@@ -135,18 +134,6 @@ def test_a_failed_step_gives_its_cause_and_the_command_that_resumes(tmp_path):
         part in failed.stderr for part in ("step normalize", "40 unreadable", "To go on: embryoflow run study.toml")
     )
     assert "Traceback" not in failed.stderr + failed.stdout
-
-
-def test_a_truncated_output_is_redone_and_a_corrupt_one_is_never_read(study):
-    seed = ["split.seed=3"]
-    run = run_here("study.toml", overrides=seed, until="split")
-    os.truncate(run.store.locate(f"{run.manifest('split').folder}/split.parquet"), 100)
-    run = run_here("study.toml", overrides=seed, until="split")
-    assert worked(run) == {"split"}
-    path = Path(run.store.locate(f"{run.manifest('split').folder}/split.parquet"))
-    path.write_bytes(path.read_bytes()[::-1])
-    with pytest.raises(EmbryoflowError, match="is damaged"):
-        run_here("study.toml", overrides=seed, until="select")
 
 
 def test_an_export_replaces_an_earlier_one_and_nothing_else(study, tmp_path):

@@ -1,7 +1,10 @@
+import subprocess
+
 import pytest
 
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.store import Store
+from tests.servers import free_port, minio_server
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -53,3 +56,15 @@ def test_s3_has_no_default_server():
 def test_a_missing_bucket_is_named(minio):
     with pytest.raises(EmbryoflowError, match="NoSuchBucket"):
         Store("s3://absent", minio).write("key", b"")
+
+
+def test_a_private_ca_is_trusted_only_when_it_is_named(minio, tmp_path, monkeypatch):
+    (certs := tmp_path / "certs").mkdir()
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=store -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", "private.key", "-out", "public.crt"], cwd=certs, check=True)
+    with minio_server(tmp_path, free_port()) as address:
+        with pytest.raises(EmbryoflowError, match="CERTIFICATE_VERIFY_FAILED"):
+            Store("s3://study", f"https://{address}").require_reachable()
+        monkeypatch.setenv("SSL_CERT_FILE", str(certs / "public.crt"))
+        (store := Store("s3://study", f"https://{address}")).write("key", b"value")
+        assert store.read("key") == b"value"

@@ -1,0 +1,110 @@
+"""Steps in Docker containers. Run as a module, it sees one container through.
+
+kfp's own DockerRunner can report a failed container as a success, pulls any image that it lacks, and leaves
+containers running when it is interrupted. So kfp starts this module, and this module starts the container.
+"""
+
+import os
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+from docker.client import DockerClient
+from docker.errors import DockerException, ImageNotFound
+from docker.types import DeviceRequest, Mount
+
+from embryoflow.pipelines import lifeline
+from embryoflow.pipelines.graph import Node
+from embryoflow.pipelines.runs import Run
+from embryoflow.pipelines.site import Docker, Site
+from embryoflow.pipelines.steps import component_of, image_of
+from embryoflow.pipelines.worker import arguments
+from embryoflow.shared.artifact import Record
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.store import CA_FILE, CREDENTIALS, S3, SESSION_TOKEN
+
+SECONDS_TO_STOP = 300  # pretraining writes a checkpoint first
+
+
+class Container(Record):
+    """It holds no credential: those go from this process's environment to the container's."""
+
+    engine: Docker
+    image: str
+    command: list[str]
+    gpus: bool
+    reads: list[str]
+    writes: list[str]
+
+
+def _client(engine: Docker) -> DockerClient:
+    try:
+        return DockerClient(engine.host)
+    except DockerException as error:
+        raise EmbryoflowError(f"No Docker engine answers at {engine.host}. Is it running?\n{error}") from error
+
+
+def require_images(engine: Docker, images: set[str]) -> None:
+    with closing(_client(engine)) as client:
+        for image in sorted(images):
+            try:
+                client.images.get(image)
+            except ImageNotFound as error:
+                raise EmbryoflowError(
+                    f"The Docker engine has no image {image}. Build it with `make images`, or pull it."
+                ) from error
+
+
+def command(run: Run, node: Node, site: Site, paths: list[str]) -> list[str]:
+    """Python's arguments for one step's container. The paths are mounted read-only, where they are here."""
+    assert site.docker
+    mounted = {path for path in (*paths, *site.docker.mounts, os.environ.get(CA_FILE)) if path and Path(path).exists()}
+    container = Container(
+        engine=site.docker,
+        image=image_of(node, site),
+        command=["embryoflow", *arguments(node.name, run.id, run.store)],
+        gpus=site.docker.gpus and component_of(node).image == "torch",
+        reads=sorted(str(Path(path).absolute()) for path in mounted),
+        writes=[] if run.store.root.startswith(S3) else [run.store.root],
+    )
+    return ["-m", __name__, container.model_dump_json()]
+
+
+def see_through(wanted: Container) -> int:
+    """Creates, starts, waits and removes, and returns the container's exit status."""
+    engine, passed_on = wanted.engine, (*CREDENTIALS, SESSION_TOKEN, CA_FILE)
+    container = _client(engine).containers.create(
+        wanted.image,
+        wanted.command,
+        environment={name: os.environ[name] for name in passed_on if name in os.environ},
+        mounts=[Mount(path, path, "bind", read_only=path in wanted.reads) for path in wanted.reads + wanted.writes],
+        user=engine.user or f"{os.getuid()}:{os.getgid()}",
+        group_add=[str(group) for group in os.getgroups()],
+        device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if wanted.gpus else None,
+        shm_size=engine.shared_memory,
+        network_mode=engine.network,
+    )
+    try:
+        output = container.attach(stream=True, logs=True)
+        container.start()
+        for chunk in output:
+            os.write(1, chunk)
+        status = container.wait()["StatusCode"]
+        container.reload()
+        if status:
+            memory = ", out of memory" if container.attrs["State"]["OOMKilled"] else ""
+            print(f"The container ended with status {status}{memory}.")
+        return status
+    finally:
+        container.stop(timeout=SECONDS_TO_STOP)
+        container.remove()
+
+
+if __name__ == "__main__":
+    lifeline.attach()
+    with suppress(KeyboardInterrupt):
+        try:
+            sys.exit(see_through(Container.model_validate_json(sys.argv[1])))
+        except (DockerException, EmbryoflowError) as error:
+            sys.exit(f"Docker could not run the step: {error}")
+    sys.exit(130)

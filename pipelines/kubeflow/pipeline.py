@@ -1,0 +1,100 @@
+"""The graph as a Kubeflow pipeline of container components."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kfp import compiler, dsl, kubernetes
+
+from embryoflow.pipelines.graph import Node
+from embryoflow.pipelines.kubeflow import trainjob
+from embryoflow.pipelines.kubeflow.reach import store_for_pods
+from embryoflow.pipelines.site import Kubeflow, Pod, Site
+from embryoflow.pipelines.steps import component_of, image_of
+from embryoflow.pipelines.worker import arguments
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.store import CA_FILE, CREDENTIALS
+
+
+def _literal(json: str) -> str:
+    """Kubernetes would expand $(NAME) in an argument, and KFP its {{$...}}."""
+    return json.replace("$", "\\u0024")
+
+
+def _component(node: Node, image: str, args: list[str]) -> Any:
+    def step() -> dsl.ContainerSpec:
+        return dsl.ContainerSpec(image, ["embryoflow"], args)
+
+    def step_with_results(report: dsl.Output[dsl.HTML], metrics: dsl.Output[dsl.Metrics]) -> dsl.ContainerSpec:
+        paths = ["--kfp-outputs", report.path, dsl.PIPELINE_TASK_EXECUTOR_OUTPUT_PATH_PLACEHOLDER]
+        return dsl.ContainerSpec(image, ["embryoflow"], [*args, *paths])
+
+    function: Any = step_with_results if node.component == "evaluate" else step
+    function.__name__ = node.name
+    return dsl.container_component(function)
+
+
+def _connect(task: dsl.PipelineTask, cluster: Kubeflow) -> None:
+    if cluster.credentials:
+        kubernetes.use_secret_as_env(task, cluster.credentials, {name: name for name in CREDENTIALS})
+    if cluster.ca:
+        kubernetes.use_config_map_as_volume(task, cluster.ca, str(trainjob.CA.parent))
+        task.set_env_variable(CA_FILE, str(trainjob.CA))
+    if cluster.pull_secrets:
+        kubernetes.set_image_pull_secrets(task, list(cluster.pull_secrets))
+    for claim, mount in cluster.volumes.items():
+        kubernetes.mount_pvc(task, claim, mount)
+    if cluster.retries:
+        task.set_retry(cluster.retries, backoff_duration="30s")
+
+
+def _place(task: dsl.PipelineTask, pod: Pod) -> None:
+    if pod.cpus:
+        task.set_cpu_request(f"{pod.cpus:g}")
+    if pod.memory:
+        task.set_memory_request(pod.memory)
+    if pod.gpus:
+        task.set_accelerator_type(trainjob.GPU).set_accelerator_limit(pod.gpus)
+        kubernetes.empty_dir_mount(task, "shared-memory", "/dev/shm", medium="Memory")
+    for label, value in pod.node_selector.items():
+        kubernetes.add_node_selector(task, label, value)
+    for toleration in pod.tolerations:
+        kubernetes.add_toleration(task, toleration.key, toleration.operator, toleration.value, toleration.effect)
+
+
+def _task(node: Node, site: Site, args: list[str]) -> dsl.PipelineTask:
+    if not site.kubeflow:
+        return _component(node, image_of(node, site), args)()
+    pod, image = site.kubeflow.pod(node.name), image_of(node, site)
+    if component_of(node).distributed:
+        if pod.gpus not in (0, site.resources.processes):
+            raise EmbryoflowError(f"{node.name} asks for {pod.gpus} GPUs a node: set `resources.processes` to that.")
+        if site.resources.nodes > 1:  # this pod only follows the job, so it holds no GPU
+            args = [*args, "--trainjob", _literal(trainjob.template(site, pod).model_dump_json())]
+            pod, image = site.kubeflow.pod(None), site.images.light
+    task = _component(node, image, args)()
+    _connect(task, site.kubeflow)
+    _place(task, pod)
+    return task
+
+
+def compile_pipeline(
+    nodes: Sequence[Node], site: Site, output: Path, title: str, run_id: str | None = None, order: str | None = None
+) -> None:
+    """Either of a run that is in the store, or with the `order` from which its first steps make one.
+
+    A step that is not among the nodes is taken to be finished.
+    """
+    store, name = store_for_pods(site), run_id or dsl.PIPELINE_JOB_ID_PLACEHOLDER
+
+    @dsl.pipeline(name="embryoflow", display_name=title)
+    def pipeline() -> None:
+        tasks: dict[str, dsl.PipelineTask] = {}
+        for node in nodes:
+            ordering = ["--order", _literal(order)] if order and not node.needs else []
+            task = _task(node, site, [*arguments(node.name, name, store), *ordering])
+            before = [tasks[step] for step in node.needs if step in tasks]
+            tasks[node.name] = task.set_display_name(node.name).set_caching_options(False).after(*before)
+
+    output.parent.mkdir(parents=True, exist_ok=True)
+    compiler.Compiler().compile(pipeline, str(output))

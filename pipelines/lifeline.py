@@ -1,0 +1,47 @@
+"""Ties a step's process to the run that started it, so that none outlives the run however that ends."""
+
+import fcntl
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Thread
+from typing import NoReturn
+
+VARIABLE = "EMBRYOFLOW_LIFELINE"
+STOPS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[dict[str, str]]:
+    """Gives the environment for the steps. The kernel drops the lock even on SIGKILL."""
+    with (folder / "steps").open("w") as steps:
+        try:
+            with (folder / "run").open("w") as run:
+                fcntl.flock(run, fcntl.LOCK_EX)
+                yield {VARIABLE: str(folder)}
+        finally:
+            fcntl.flock(steps, fcntl.LOCK_EX)  # waits until the last step has cleaned up
+
+
+def _interrupt(*_: object) -> NoReturn:
+    for stop in STOPS:
+        signal.signal(stop, signal.SIG_IGN)  # Ctrl-C brings both, and the second must not cut the clean-up short
+    raise KeyboardInterrupt
+
+
+def _stop_when_released(folder: str) -> None:
+    fcntl.flock(os.open(f"{folder}/run", os.O_RDONLY), fcntl.LOCK_SH)
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)  # nobody reads them now
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def attach() -> None:
+    """From here on, SIGTERM and the end of the run interrupt this process as Ctrl-C does."""
+    for stop in STOPS:
+        signal.signal(stop, _interrupt)
+    if folder := os.environ.get(VARIABLE):
+        fcntl.flock(os.open(f"{folder}/steps", os.O_RDONLY), fcntl.LOCK_SH)
+        Thread(target=_stop_when_released, args=(folder,), daemon=True).start()

@@ -1,0 +1,97 @@
+"""Forgetting runs, and freeing what no other run uses."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from embryoflow.pipelines import starts
+from embryoflow.pipelines.runs import Run
+from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.store import Store
+
+
+class Pruning(NamedTuple):
+    runs: list[str]
+    bytes: int
+    spared_for: list[str]  # runs that have not ended, and may yet use more than they have so far
+
+
+@dataclass
+class _InUse:
+    folders: set[str]
+    may_resume: set[str]  # components
+    running: list[str]
+
+    @classmethod
+    def by_others(cls, store: Store, forgotten: set[str]) -> "_InUse":
+        used = cls(set(), set(), [])
+        for run in (run for run in Run.all(store) if run.id not in forgotten):
+            records = [ending.manifest for node in run.plan.nodes if (ending := run.ending(node.name))]
+            used.folders.update(_folder_of(record) for record in records if record)
+            # ingest's table points into one attempt of the toy, and not always this run's.
+            used.folders.update(it.rsplit("/", 2)[0] for it in records if it and it.startswith("steps/toy/"))
+            used.folders.update(start.location for start in run.plan.starts.values() if start.location)
+            unfinished = {node.component for node in map(run.node, run.unfinished())}
+            used.may_resume |= unfinished
+            if run.is_running():
+                used.running.append(run.id)
+                used.folders.update([f"scratch/{run.id}", *(f"steps/{component}" for component in unfinished)])
+        return used
+
+    def holds(self, folder: str) -> bool:
+        parts = folder.partition(".")[0].split("/")  # a scratch folder's name is its run's, up to the dot
+        resumable = parts[-1] == "checkpoints" and parts[1] in self.may_resume
+        return resumable or any("/".join(parts[:depth]) in self.folders for depth in (2, 3, 4))
+
+
+def _folder_of(location: str) -> str:
+    """The attempt, checkpoints, scratch folder or weights that a file belongs to. A manifest is its attempt's."""
+    parts = location.split("/")
+    if parts[0] != "steps":
+        return "/".join(parts[:2])
+    return "/".join([*parts[:3], parts[-1].removesuffix(".json") if parts[3:4] == ["manifests"] else parts[3]])
+
+
+def _unused(store: Store, forgotten: set[str]) -> tuple[Counter[str], _InUse]:
+    """Sizes by folder. The files are listed before the runs, so what a new run writes meanwhile is in neither."""
+    sizes: Counter[str] = Counter()
+    for top, depth in (("steps", 3), ("scratch", 1), (starts.FOLDER, 1)):
+        for entry in store.list(top):
+            if entry.name.count("/") >= depth:
+                sizes[_folder_of(f"{top}/{entry.name}")] += entry.size
+    used = _InUse.by_others(store, forgotten)
+    return Counter({folder: size for folder, size in sizes.items() if not used.holds(folder)}), used
+
+
+def _manifest_of(attempt: str) -> str:
+    key, _, name = attempt.rpartition("/")
+    return f"{key}/manifests/{name}.json"
+
+
+def prune(store: Store, names: Sequence[str], killed: bool = False, dry_run: bool = False) -> Pruning:
+    runs = {run.id: run for run in (Run.open(store, name) for name in names)}
+    if not killed and (running := [name for name, run in runs.items() if run.is_running()]):
+        raise EmbryoflowError(f"No end is on record for {some(running)}. If it is no longer running, add --killed.")
+    sizes, used = _unused(store, set(runs))
+    if dry_run:
+        return Pruning(list(runs), sizes.total(), used.running)
+    for name in runs:
+        store.delete(f"runs/{name}/plan.json")
+        store.remove(f"runs/{name}")
+    # First the attempts are hidden. A run that began just before is then seen, and one that begins later sees none.
+    hidden = {}
+    for folder in sizes:
+        try:
+            hidden[folder] = store.read(_manifest_of(folder))
+        except FileNotFoundError:
+            continue
+        store.delete(_manifest_of(folder))
+    used, freed = _InUse.by_others(store, set(runs)), 0
+    for folder, size in sizes.items():
+        if not used.holds(folder):
+            store.remove(folder)
+            freed += size
+        elif folder in hidden:
+            store.write(_manifest_of(folder), hidden[folder])
+    return Pruning(list(runs), freed, used.running)
