@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS ?= crop pretrain finetune rank rounds evaluate ingest
+BENCHMARKS ?= crop pretrain finetune rank rounds evaluate ingest commands
 
 .PHONY: help demo smoke test kills lint bench segmenter images pins
 
@@ -33,8 +33,8 @@ lint: $(VENV)/installed  ## Check style, types and the import rules
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/installed  ## Run the benchmarks, or those in BENCHMARKS
-	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || exit; done
+bench: .servers/installed  ## Run the benchmarks, or those in BENCHMARKS
+	for name in $(BENCHMARKS); do echo "== $$name"; PYTHONPATH=$(CURDIR) $(BIN)/python benchmarks/$$name.py || exit; done
 
 segmenter: $(VENV)/installed  ## Train the shipped segmenter again, from drawings
 	$(BIN)/python -m embryoflow.components.segment.rebuild

@@ -1,7 +1,9 @@
 """Running one step: its key, the cache, and the manifest that makes its outputs visible."""
 
 import os
+import resource
 import secrets
+import sys
 import tempfile
 import time
 import traceback
@@ -136,6 +138,7 @@ def _work(run: Run, keyed: Keyed) -> None:
         counts={name: count for name, count in step.counts.items() if count},
         started=started,
         seconds=time.monotonic() - clock,
+        peak_bytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024),
         versions=_versions(),
     )
     run.store.write(location_of(manifest), manifest.model_dump_json().encode())

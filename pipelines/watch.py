@@ -13,6 +13,7 @@ from embryoflow.pipelines.runs import Run
 from embryoflow.shared.errors import some
 
 LOGGED_EVERY = 30  # seconds between progress lines, where they cannot overwrite each other
+BEGINS = "The step begins."  # kfp's wrapper says so; what comes before is kfp's own talk
 PROGRESS = re.compile(r": \d+/\d+ \w+, .* left")
 
 
@@ -41,7 +42,6 @@ class Watch(io.StringIO):
     def report_ended(self) -> None:
         while self.waiting and self.run.manifest(self.waiting[0]):
             self.console.print(step_line(self.run, self.waiting.popleft()), soft_wrap=True)
-            self.output.clear()
         self.live.update(Text(f"running {self.waiting[0]}" if self.waiting else ""))
 
     def write(self, text: str) -> int:
@@ -51,7 +51,9 @@ class Watch(io.StringIO):
             if not self.console.is_terminal and time.monotonic() - self.logged > LOGGED_EVERY:
                 self.console.print(Text(f"running {line}"), soft_wrap=True)
                 self.logged = time.monotonic()
-        elif line:
+        elif line == BEGINS:
+            self.output.clear()
+        elif line.strip("-"):
             self.output.append(text.rstrip())
         elif text == "\n":
             self.report_ended()

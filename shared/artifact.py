@@ -42,6 +42,7 @@ class Manifest(Record):
     counts: dict[str, int]
     started: datetime
     seconds: float
+    peak_bytes: int  # of the memory of its process
     versions: dict[str, str]
 
     def output(self, name: str) -> dict[str, tuple[str, File]]:

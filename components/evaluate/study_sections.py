@@ -122,7 +122,8 @@ def settings_section(step: Step[EvaluateSettings]) -> Section:
         {f"{name} {version}" for manifest in manifests.values() for name, version in manifest.versions.items()}
     )
     timings = [
-        (name, f"{manifest.seconds:,.1f}", f"{manifest.started:%Y-%m-%d %H:%M}") for name, manifest in manifests.items()
+        (name, f"{it.seconds:,.1f}", f"{it.peak_bytes / 2**30:.1f}", f"{it.started:%Y-%m-%d %H:%M}")
+        for name, it in manifests.items()
     ]
     recipe = step.settings.recipe | {
         "sources": [
@@ -130,7 +131,9 @@ def settings_section(step: Step[EvaluateSettings]) -> Section:
             for source in step.settings.recipe["sources"]
         ]
     }
-    table = Table("Steps", pd.DataFrame(timings, columns=["Step", "Seconds", "Started (UTC)"]), folded=True)
+    table = Table(
+        "Steps", pd.DataFrame(timings, columns=["Step", "Seconds", "Memory (GB)", "Started (UTC)"]), folded=True
+    )
     return Section(
         "Settings and versions",
         [", ".join(versions)],

@@ -25,6 +25,7 @@ def _wrapper(encoded: str) -> None:
     import sys
 
     arguments, environment, forks = json.loads(bytes.fromhex(encoded))
+    print("The step begins.", flush=True)
     if not forks:
         os.execve(sys.executable, [sys.executable, "-u", *arguments], os.environ | environment)
     with socket.socket(socket.AF_UNIX) as server:

@@ -116,14 +116,14 @@ def test_a_container_that_fails_or_does_nothing_always_fails_the_run(engine, stu
 def test_a_rerun_in_a_container_reads_the_users_folders_and_writes_as_the_user(engine, study, tmp_path):
     umask = os.umask(0)  # we are root, and the container is not
     try:
-        parent = run_here("study.toml", site := Site(store=str(tmp_path)), until="crop")
+        parent = run_here("study.toml", site := Site(store=str(tmp_path / "store")), until="crop")
         site = Site(store=site.store, docker=engine.site(user="4321:4321"))
         child = api.rerun(parent.id, "crop", site, quiet=True)
     finally:
         os.umask(umask)
     assert worked(child) == {"crop"}
     assert table(child, "crop", "boxes").equals(table(parent, "crop", "boxes"))
-    assert {path.stat().st_uid for path in (tmp_path / child.manifest("crop").folder).rglob("*")} == {4321}
+    assert {path.stat().st_uid for path in (tmp_path / "store" / child.manifest("crop").folder).rglob("*")} == {4321}
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
