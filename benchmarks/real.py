@@ -22,7 +22,11 @@ from embryoflow.shared.features import StoredFeatures
 app = typer.Typer()
 WORK = Path(".embryoflow/real").resolve()  # kept, so that another seed or setting reuses the crops and features
 RESNET = "resnet18={backbone='resnet18.a1_in1k'}"
-DINOV2 = "backbone='facebook/dinov2-small'"
+CANDIDATES = {
+    "resnet18": "backbone='resnet18.a1_in1k'",
+    "dinov2": "backbone='facebook/dinov2-small', size=224",
+    "mae": "backbone='facebook/vit-mae-base'",
+}
 # A small scale makes log-cosh nearly the absolute error.
 TASKS = {
     "expansion": "{kind='regression', column='Expansion', scale=0.15}",
@@ -56,11 +60,12 @@ def ridge_mae(run: Run, task: str) -> float:
 
 @app.command()
 def grades(data: Path, seeds: int = 5) -> None:
-    models = f"models={{{RESNET}, dinov2={{{DINOV2}, size=224}}, dinov2_336={{{DINOV2}, size=336}}}}"
+    turned = [f"{name}_turns={{{start}, turns=true}}" for name, start in CANDIDATES.items()]
+    models = f"models={{{RESNET}, dinov2={{{CANDIDATES['dinov2']}}}, {', '.join(turned)}}}"
     tasks = "tasks={" + ", ".join(f"{name}={task}" for name, task in TASKS.items()) + "}"
     rows = []
     for seed in range(seeds):
-        run = real_run(data, models, tasks, f"split.seed={seed}", "finetune.rate=[3e-3, 1e-2, 3e-2]")
+        run = real_run(data, models, tasks, f"split.seed={seed}", "finetune.rate=[1e-3, 3e-3]")
         maes = metrics_of(run).query("metric == 'mae' and subgroup == 'all'").set_index(["task", "cohort", "model"])
         for task in TASKS:
             test, validation = (maes["value"][task][cohort] for cohort in ("test", "validation"))

@@ -6,11 +6,13 @@ containers running when it is interrupted. So kfp starts this module, and this m
 
 import os
 import sys
+import time
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from docker.client import DockerClient
-from docker.errors import DockerException, ImageNotFound
+from docker.errors import APIError, DockerException, ImageNotFound
 from docker.types import DeviceRequest, Mount
 
 from embryoflow.pipelines import lifeline
@@ -70,6 +72,14 @@ def command(run: Run, node: Node, site: Site, paths: list[str]) -> list[str]:
     return ["-m", __name__, container.model_dump_json()]
 
 
+def _stop(container: Any) -> None:
+    """Again and again, since a container's first process ignores a signal until it has set a handler."""
+    with suppress(APIError):  # which says that it is not running
+        for _ in range(SECONDS_TO_STOP):
+            container.kill("SIGTERM")
+            time.sleep(1)
+
+
 def see_through(wanted: Container) -> int:
     """Creates, starts, waits and removes, and returns the container's exit status."""
     engine, passed_on = wanted.engine, (*CREDENTIALS, SESSION_TOKEN, CA_FILE)
@@ -96,8 +106,8 @@ def see_through(wanted: Container) -> int:
             print(f"The container ended with status {status}{memory}.")
         return status
     finally:
-        container.stop(timeout=SECONDS_TO_STOP)
-        container.remove()
+        _stop(container)
+        container.remove(force=True)
 
 
 if __name__ == "__main__":

@@ -3,14 +3,13 @@
 import fcntl
 import os
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Thread
-from typing import NoReturn
 
 VARIABLE = "EMBRYOFLOW_LIFELINE"
-STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 @contextmanager
@@ -25,10 +24,11 @@ def held(folder: Path) -> Iterator[dict[str, str]]:
             fcntl.flock(steps, fcntl.LOCK_EX)  # waits until the last step has cleaned up
 
 
-def _interrupt(*_: object) -> NoReturn:
-    for stop in STOPS:
-        signal.signal(stop, signal.SIG_IGN)  # Ctrl-C brings both, and the second must not cut the clean-up short
-    raise KeyboardInterrupt
+def _interrupt(*_: object) -> None:
+    """Never cuts a clean-up short, and asks again each second, since a library may swallow an interruption."""
+    signal.alarm(1)
+    if sys.exception() is None:
+        raise KeyboardInterrupt
 
 
 def _stop_when_released(folder: str) -> None:
@@ -40,7 +40,7 @@ def _stop_when_released(folder: str) -> None:
 
 def attach() -> None:
     """From here on, SIGTERM and the end of the run interrupt this process as Ctrl-C does."""
-    for stop in STOPS:
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
         signal.signal(stop, _interrupt)
     if folder := os.environ.get(VARIABLE):
         fcntl.flock(os.open(f"{folder}/steps", os.O_RDONLY), fcntl.LOCK_SH)

@@ -34,12 +34,33 @@ class Features(nn.Module):
         return self.network.forward_features(inputs)
 
 
+class Standardiser(nn.Module):
+    """Brings pooled features to one scale. An MAE's differ so widely that a head on raw ones learns from a few."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+
+    def fit(self, vectors: Tensor) -> None:
+        deviation, self.centre = torch.std_mean(vectors.flatten(0, -2), dim=0, correction=0)
+        self.spread = deviation + 0.1 * deviation.mean() + 1e-6  # a nearly constant feature stays small
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return (vectors - self.centre) / self.spread
+
+
 class Backbone(nn.Module):
     """`frozen` gives the same answer in every epoch, so it can be stored. `top` starts from there."""
 
-    def __init__(self, architecture: Architecture, network: Any, blocks: Blocks, view: View = "frames") -> None:
+    def __init__(
+        self, architecture: Architecture, network: Any, blocks: Blocks, view: View = "frames", turns: bool = False
+    ) -> None:
         super().__init__()
-        self.architecture, self.blocks, self.view = architecture, blocks, view
+        self.architecture, self.blocks, self.view, self.turns = architecture, blocks, view, turns
         self.width: int = network.num_features
         self.prefix_tokens = getattr(network, "num_prefix_tokens", 0)
         self.channels_last = getattr(network, "output_fmt", "NCHW") == "NHWC"
@@ -61,15 +82,21 @@ class Backbone(nn.Module):
         frames = normalised(images.flatten(0, 1)[:, None], self.architecture)
         return frames.unflatten(0, images.shape[:2]).transpose(1, 2) if self.view == "clip" else frames
 
+    def _trunk(self, images: Tensor) -> Tensor:
+        with autocast():
+            return self.trunk(self._arranged(images))
+
     @torch.no_grad()
     def frozen(self, images: Tensor, pool: bool = True) -> Tensor:
         """(batch, frames, height, width) in [0, 1], to (batch, steps, ...): vectors if no block learns."""
-        with autocast():
-            features = self.trunk(self._arranged(images))
         if self.blocks == 0 and pool:
-            features = self.maps(features).mean(dim=(2, 3))
-        elif self.blocks != "all":
-            features = features.bfloat16()  # as it is stored, so that stored and fresh features agree
+            turned = (it.rot90(turn, (2, 3)) for it in (images, images.flip(3)) for turn in range(4))
+            pooled = [self.maps(self._trunk(it)).mean(dim=(2, 3)) for it in (turned if self.turns else [images])]
+            features = torch.stack(pooled).mean(dim=0)
+        elif self.blocks == "all":
+            features = self._trunk(images)
+        else:
+            features = self._trunk(images).bfloat16()  # as it is stored, so that stored and fresh features agree
         return features.unflatten(0, (len(images), -1))
 
     def maps(self, features: Tensor) -> Tensor:
@@ -126,4 +153,4 @@ def start_folder(model: Model, inputs: dict[str, Artifact], scratch: Path) -> Pa
 
 def load_backbone(model: Model, start: Path | None, blocks: Blocks) -> Backbone:
     torch.manual_seed(0)  # a network that starts from nothing must be the same one in every step
-    return Backbone(*encoders.load(model, start), blocks, model.view)
+    return Backbone(*encoders.load(model, start), blocks, model.view, model.turns)

@@ -131,6 +131,8 @@ class _Disk:
 
     def move_in(self, source: Path, path: str) -> None:
         with self._replacing(path) as partial:
+            partial.touch()
+            shutil.copymode(partial, source)  # as the umask says: safetensors writes for its owner alone
             shutil.move(source, partial)
 
     def fetch(self, path: str, copy: Path) -> Path:

@@ -45,6 +45,7 @@ class Model(Weights):
     """A network as a task uses it. Inside a run, a pretrained encoder arrives as the step's input `encoder`."""
 
     view: View = "frames"
+    turns: bool = False  # pooled features are the mean over the eight flips and quarter turns
     head: Literal["linear", "softmax", "medsam"] = "linear"
 
 

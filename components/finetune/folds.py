@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from embryoflow.components.finetune.batches import Batches
+from embryoflow.components.finetune.heads import Tuned
 from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.shared.patients import fold_of, trains
 from embryoflow.shared.settings import Schedule, Training
@@ -53,6 +54,9 @@ def train_fold(
     size = max(2, training.batch // 2) if settings.task.kind == "witnessing" else training.batch
     torch.manual_seed(training.seed + fold)
     model = learner.build(samples["target"].iloc[rows].mean())
+    if isinstance(model, Tuned) and model.pooled:
+        some = islice(shuffled_batches(rows, size, np.random.default_rng(0)), 100)
+        model.standardiser.fit(torch.cat([batches.take(chosen).inputs for chosen in some]))
 
     def loss(chosen: np.ndarray) -> Tensor:
         batch = batches.take(chosen, model.training)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from embryoflow.shared.backbone import Backbone
+from embryoflow.shared.backbone import Backbone, Standardiser
 from embryoflow.shared.task import Task
 
 LSTM_WIDTH, AGE_WIDTH, AGE_SCALE = 128, 10, 50
@@ -34,6 +34,7 @@ class Tuned(nn.Module):
         super().__init__()
         self.top, self.through, self.pooled = copy.deepcopy(backbone.top), backbone.through, backbone.blocks == 0
         width = backbone.width
+        self.standardiser = Standardiser(width)
         self.clip = ClipSummary(width) if task.video and backbone.view == "frames" else None
         self.age = nn.Sequential(nn.Linear(1, AGE_WIDTH), nn.ReLU()) if task.age else None
         self.witnessing = task.kind == "witnessing"
@@ -47,9 +48,10 @@ class Tuned(nn.Module):
             nn.init.zeros_(self.output.bias)
 
     def forward(self, frozen: Tensor, ages: Tensor) -> Tensor:
-        features = (
-            frozen if self.pooled else self.through(self.top, frozen).mean(dim=(2, 3)).unflatten(0, frozen.shape[:2])
-        )
+        if self.pooled:
+            features = self.standardiser(frozen)
+        else:
+            features = self.through(self.top, frozen).mean(dim=(2, 3)).unflatten(0, frozen.shape[:2])
         if self.witnessing:
             return F.normalize(self.output(features), dim=-1)
         summary = self.clip(features) if self.clip else features[:, 0]

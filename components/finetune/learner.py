@@ -40,10 +40,9 @@ class Learner:
     @classmethod
     def of(cls, description: Description, network: Any) -> "Learner":
         architecture, model = description.architecture, description.model
-        cut = description.task.kind != "components" and architecture.name != AGE
-        return cls(
-            description, network, Backbone(architecture, network, description.blocks, model.view) if cut else None
-        )
+        if description.task.kind == "components" or architecture.name == AGE:
+            return cls(description, network, None)
+        return cls(description, network, Backbone(architecture, network, description.blocks, model.view, model.turns))
 
     @classmethod
     def load(cls, folder: Path) -> tuple["Learner", list[nn.Module]]:

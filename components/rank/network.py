@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from embryoflow.components.rank.spec import RankSettings
 from embryoflow.shared.artifact import FORMAT, Record
-from embryoflow.shared.backbone import Backbone
+from embryoflow.shared.backbone import Backbone, Standardiser
 from embryoflow.shared.devices import autocast, device
 from embryoflow.shared.encoders import Architecture
 from embryoflow.shared.weights import DESCRIPTION, TRUNK
@@ -54,8 +54,6 @@ class Ranker(nn.Module):
     """Scores frozen features. A head that no training frame has reached answers NaN."""
 
     taught: Tensor
-    centre: Tensor
-    spread: Tensor
 
     def __init__(self, backbone: Backbone, settings: RankSettings) -> None:
         super().__init__()
@@ -64,17 +62,12 @@ class Ranker(nn.Module):
         # Scores at different hours are compared and averaged, so all heads start as one function.
         self.heads = nn.ModuleList(copy.deepcopy(first) for _ in range(head_count(settings)))
         self.register_buffer("taught", torch.zeros(len(self.heads), dtype=torch.bool))
-        self.register_buffer("centre", torch.zeros(backbone.width))
-        self.register_buffer("spread", torch.ones(backbone.width))
+        self.standardiser = Standardiser(backbone.width)
         self.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def standardise_by(self, vectors: Tensor) -> None:
-        deviation, self.centre = torch.std_mean(vectors, dim=0, correction=0)
-        self.spread = deviation + 0.1 * deviation.mean() + 1e-6  # a nearly constant feature stays small
 
     def forward(self, frozen: Tensor, heads: np.ndarray) -> Tensor:
         """`heads` must be sorted. Only a frame's own head runs."""
-        features = self.through(self.top, frozen) if self.on_maps else (frozen[:, 0] - self.centre) / self.spread
+        features = self.through(self.top, frozen) if self.on_maps else self.standardiser(frozen[:, 0])
         used, counts = np.unique(heads, return_counts=True)
         with autocast("auto" if self.on_maps else "float32"):
             scores = [
@@ -90,9 +83,8 @@ class Ranker(nn.Module):
 def load(folder: Path) -> tuple[Description, Backbone, list[Ranker]]:
     """A finished round, ready for inference."""
     description = Description.model_validate_json((folder / DESCRIPTION).read_text())
-    backbone = Backbone(
-        description.architecture, description.architecture.build(blank=True), description.ranking.blocks
-    )
+    architecture, ranking = description.architecture, description.ranking
+    backbone = Backbone(architecture, architecture.build(blank=True), ranking.blocks, turns=ranking.model.turns)
     backbone.trunk.load_state_dict(load_file(folder / TRUNK))
     rankers = [Ranker(backbone, description.ranking).eval() for _ in range(description.ranking.folds)]
     for fold, ranker in enumerate(rankers):

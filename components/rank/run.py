@@ -61,7 +61,7 @@ def train(step: Step[RankSettings], footage: Footage, lesson: Lesson, fold: int)
     ranker = Ranker(footage.backbone, settings)
     if not ranker.on_maps:
         sample = islice(some_batches(training, np.random.default_rng(0)), 200)
-        ranker.standardise_by(torch.cat([batch.frozen[:, 0] for batch in sample]))
+        ranker.standardiser.fit(torch.cat([batch.frozen for batch in sample]))
 
     def losses(random: np.random.Generator) -> Iterator[Tensor]:
         for batch in some_batches(training, random):

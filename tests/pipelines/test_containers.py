@@ -129,7 +129,8 @@ def test_a_rerun_in_a_container_reads_the_users_folders_and_writes_as_the_user(e
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_no_container_outlives_its_run(engine, study, tmp_path, stop):
     site = write(tmp_path / "site.toml", f'[docker]\nhost = "{engine.host}"\nnetwork = "none"')
-    arguments = ["rerun", run_here("study.toml").id, "pretrain", "--set", "pretrain.mae.epochs=9999", "--site", site]
+    endless = ["--set", "pretrain.mae.epochs=99999", "--set", "pretrain.mae.patience=99999"]
+    arguments = ["rerun", run_here("study.toml").id, "pretrain", *endless, "--site", site]
     with subprocess.Popen([*EMBRYOFLOW, *arguments]) as process:
         try:
             eventually(lambda: engine("docker", "ps", "--quiet"))

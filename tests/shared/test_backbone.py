@@ -5,10 +5,10 @@ import torch
 
 from embryoflow.shared import backbone as module
 from embryoflow.shared import encoders
-from embryoflow.shared.backbone import Backbone, normalised
-from embryoflow.shared.devices import autocast
+from embryoflow.shared.backbone import Backbone, load_backbone, normalised
+from embryoflow.shared.devices import autocast, device, find
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.weights import Weights, find
+from embryoflow.shared.weights import Model, Weights
 
 
 @pytest.mark.parametrize("blocks", [0, 1, 2, "all"])
@@ -51,3 +51,10 @@ def test_dinov2_gives_the_tokens_that_transformers_does(tmp_path):
 def test_weights_that_cannot_be_had_are_an_error(tmp_path):
     with pytest.raises(EmbryoflowError, match="has no model"):
         find(str(tmp_path))
+
+
+def test_with_turns_a_picture_has_the_same_features_whichever_way_up_it_is():
+    images = torch.rand(2, 1, 32, 32, device=device())
+    for turns in (False, True):
+        backbone = load_backbone(Model(backbone="test_resnet", pretrained=False, size=32, turns=turns), None, 0)
+        assert torch.allclose(backbone.frozen(images), backbone.frozen(images.mT), atol=1e-5) == turns

@@ -68,3 +68,10 @@ def test_a_private_ca_is_trusted_only_when_it_is_named(minio, tmp_path, monkeypa
         monkeypatch.setenv("SSL_CERT_FILE", str(certs / "public.crt"))
         (store := Store("s3://study", f"https://{address}")).write("key", b"value")
         assert store.read("key") == b"value"
+
+
+def test_a_file_moved_in_is_as_readable_as_any_other(tmp_path):
+    (private := tmp_path / "private").touch(0o600)
+    (store := Store(str(tmp_path))).move_in(private, "moved")
+    store.write("written", b"")
+    assert (tmp_path / "moved").stat().st_mode == (tmp_path / "written").stat().st_mode
