@@ -70,7 +70,7 @@ def step_seconds(step: Trainer, size: int, count: int) -> float:
     return float(np.median(times[4:]))
 
 
-def main(epochs: int = 5, rounds: bool = True) -> None:
+def main(epochs: int = 5, rounds: bool = True, untrained: bool = False) -> None:
     size, width = (256, 512) if ON_GPU else (96, 64)
     settings = RankSettings(model=Model(backbone="resnet50", pretrained=False, size=size), width=width)
     ours, plain = (step_seconds(make(settings), size, 60 if ON_GPU else 10) for make in (our_step, plain_step))
@@ -80,16 +80,10 @@ def main(epochs: int = 5, rounds: bool = True) -> None:
         return
     for component in ("embed", "rank", "smooth"):
         import_module(f"embryoflow.components.{component}.run")
+    start = "backbone='resnet50', pretrained=false" if untrained else "backbone='resnet50.a1_in1k'"
+    ranking = (f"epochs={epochs}", f"patience={epochs}", "window=2", "rate=1e-4", f"width={width}")
     overrides = ["toy.patients=40", "split.folds=2", "tasks={}", "pretrain={}", f"crop.size={size}"]
-    overrides.append(
-        f"models={{mae={{backbone='resnet50', pretrained={str(not ON_GPU).lower()}, size={size}}}}}".replace(
-            "resnet50", "resnet50.a1_in1k"
-        )
-    )
-    overrides += [
-        f"rounds.implantation.{it}"
-        for it in (f"epochs={epochs}", f"patience={epochs}", "window=2", "rate=1e-4", f"width={width}")
-    ]
+    overrides += [f"models={{mae={{{start}, size={size}}}}}", *(f"rounds.implantation.{it}" for it in ranking)]
     with workspace() as folder:
         runs = [
             run_recipe(SMOKE, folder, [*overrides, f"rounds.implantation.blocks={blocks}"], "smooth")

@@ -1,7 +1,9 @@
 """Building any timm network, from nothing or from a folder of weights, and writing one that timm can load."""
 
 import json
+import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torchvision.models.video import S3D_Weights, s3d
 
 from embryoflow.shared import huggingface
@@ -36,6 +39,15 @@ class S3d(nn.Module):
         return self.features(clips)
 
 
+class _Undrawn(TorchFunctionMode):
+    """Drawing a large ViT's random weights takes longer than loading its real ones. What is not loaded stays NaN."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is nn.init.kaiming_uniform_:
+            return nn.init.constant_(kwargs["tensor"], math.nan)
+        return function(*args, **(kwargs or {}))
+
+
 class Architecture(Record):
     """Enough to build a network again, and to feed it."""
 
@@ -51,12 +63,12 @@ class Architecture(Record):
         if self.name in (AGE, S3D):
             return S3d() if self.name == S3D else nn.Identity()
         name = f"local-dir:{folder}" if folder else self.name
-        # Drawing a large ViT's random weights takes longer than loading its real ones.
         undrawn = (folder or blank) and timm.models.is_model_in_modules(self.name, ["vision_transformer"])
         args: dict[str, Any] = self.args | ({"weight_init": "skip"} if undrawn else {})
-        network = timm.create_model(name, pretrained=bool(folder), num_classes=0, **args)
+        with _Undrawn() if undrawn else nullcontext():
+            network = timm.create_model(name, pretrained=bool(folder), num_classes=0, **args)
         for parameter in network.parameters() if undrawn and blank else ():
-            nn.init.zeros_(parameter)  # or they hold whatever was in memory
+            nn.init.zeros_(parameter)
         set_layer_norm_eps(network, self.layer_norm_eps)
         return network
 
