@@ -71,7 +71,7 @@ def step_seconds(step: Trainer, size: int, count: int) -> float:
 
 
 def main(epochs: int = 5, rounds: bool = True, untrained: bool = False) -> None:
-    size, width = (256, 512) if ON_GPU else (96, 64)
+    size, width = (256, 512) if ON_GPU else (64, 64)
     settings = RankSettings(model=Model(backbone="resnet50", pretrained=False, size=size), width=width)
     ours, plain = (step_seconds(make(settings), size, 60 if ON_GPU else 10) for make in (our_step, plain_step))
     print(f"Image step, {size} px, heads {width} wide: {1000 * ours:.1f} ms; plain {1000 * plain:.1f} ms")
@@ -82,7 +82,7 @@ def main(epochs: int = 5, rounds: bool = True, untrained: bool = False) -> None:
         import_module(f"embryoflow.components.{component}.run")
     start = "backbone='resnet50', pretrained=false" if untrained else "backbone='resnet50.a1_in1k'"
     ranking = (f"epochs={epochs}", f"patience={epochs}", "window=2", "rate=1e-4", f"width={width}")
-    overrides = ["toy.patients=40", "split.folds=2", "tasks={}", "pretrain={}", f"crop.size={size}"]
+    overrides = ["toy.patients=80", "split.folds=2", "tasks={}", "pretrain={}", f"crop.size={size}"]
     overrides += [f"models={{mae={{{start}, size={size}}}}}", *(f"rounds.implantation.{it}" for it in ranking)]
     with workspace() as folder:
         runs = [

@@ -279,7 +279,7 @@ def step(
     endpoint: str | None = None,
     order: Annotated[str | None, typer.Option(help="The recipe, for a compiled pipeline's first step.")] = None,
     trainjob: Annotated[str | None, typer.Option(help="The job in which to run it on several nodes.")] = None,
-    kfp_outputs: Annotated[tuple[Path, Path] | None, typer.Option(help="Where Kubeflow wants the results.")] = None,
+    kfp_outputs: Annotated[tuple[Path, str] | None, typer.Option(help="Where Kubeflow wants the results.")] = None,
 ) -> None:
     """Run one step of a run: what a container does."""
     from embryoflow.pipelines import lifeline, worker

@@ -7,7 +7,8 @@ from pathlib import Path
 from embryoflow.pipelines.runs import Run
 
 
-def write_outputs(run: Run, report: Path, executor_output: Path) -> None:
+def write_outputs(run: Run, report: Path, executor_input: str) -> None:
+    executor_output = Path(json.loads(executor_input)["outputs"]["outputFile"])
     rows = csv.DictReader(run.artifact(("evaluate",), "metrics").read().decode().splitlines())
     metrics = {
         " / ".join(row[key] for key in ("task", "model", "cohort", "metric")): float(row["value"])

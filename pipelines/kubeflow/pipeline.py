@@ -13,7 +13,7 @@ from embryoflow.pipelines.site import Kubeflow, Pod, Site
 from embryoflow.pipelines.steps import component_of, image_of
 from embryoflow.pipelines.worker import arguments
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.store import CA_FILE, CREDENTIALS
+from embryoflow.shared.store import CA_FILE, CREDENTIALS, Store
 
 
 def _literal(json: str) -> str:
@@ -21,17 +21,19 @@ def _literal(json: str) -> str:
     return json.replace("$", "\\u0024")
 
 
-def _component(node: Node, image: str, args: list[str]) -> Any:
-    def step() -> dsl.ContainerSpec:
-        return dsl.ContainerSpec(image, ["embryoflow"], args)
+def _container(node: Node, image: str, store: Store, run_id: str, options: list[str]) -> dsl.PipelineTask:
+    """The run's id is a parameter, since KFP's backend fills in its job's id only there."""
 
-    def step_with_results(report: dsl.Output[dsl.HTML], metrics: dsl.Output[dsl.Metrics]) -> dsl.ContainerSpec:
-        paths = ["--kfp-outputs", report.path, dsl.PIPELINE_TASK_EXECUTOR_OUTPUT_PATH_PLACEHOLDER]
-        return dsl.ContainerSpec(image, ["embryoflow"], [*args, *paths])
+    def step(run: str) -> dsl.ContainerSpec:
+        return dsl.ContainerSpec(image, ["embryoflow"], [*arguments(node.name, run, store), *options])
 
-    function: Any = step_with_results if node.component == "evaluate" else step
+    def with_results(run: str, report: dsl.Output[dsl.HTML], metrics: dsl.Output[dsl.Metrics]) -> dsl.ContainerSpec:
+        outputs = ["--kfp-outputs", report.path, dsl.PIPELINE_TASK_EXECUTOR_INPUT_PLACEHOLDER]
+        return dsl.ContainerSpec(image, ["embryoflow"], [*arguments(node.name, run, store), *options, *outputs])
+
+    function: Any = with_results if node.component == "evaluate" else step
     function.__name__ = node.name
-    return dsl.container_component(function)
+    return dsl.container_component(function)(run=run_id)
 
 
 def _connect(task: dsl.PipelineTask, cluster: Kubeflow) -> None:
@@ -62,17 +64,17 @@ def _place(task: dsl.PipelineTask, pod: Pod) -> None:
         kubernetes.add_toleration(task, toleration.key, toleration.operator, toleration.value, toleration.effect)
 
 
-def _task(node: Node, site: Site, args: list[str]) -> dsl.PipelineTask:
+def _task(node: Node, site: Site, run_id: str, options: list[str]) -> dsl.PipelineTask:
     if not site.kubeflow:
-        return _component(node, image_of(node, site), args)()
+        return _container(node, image_of(node, site), store_for_pods(site), run_id, options)
     pod, image = site.kubeflow.pod(node.name), image_of(node, site)
     if component_of(node).distributed:
         if pod.gpus not in (0, site.resources.processes):
             raise EmbryoflowError(f"{node.name} asks for {pod.gpus} GPUs a node: set `resources.processes` to that.")
         if site.resources.nodes > 1:  # this pod only follows the job, so it holds no GPU
-            args = [*args, "--trainjob", _literal(trainjob.template(site, pod).model_dump_json())]
+            options = [*options, "--trainjob", _literal(trainjob.template(site, pod).model_dump_json())]
             pod, image = site.kubeflow.pod(None), site.images.light
-    task = _component(node, image, args)()
+    task = _container(node, image, store_for_pods(site), run_id, options)
     _connect(task, site.kubeflow)
     _place(task, pod)
     return task
@@ -85,14 +87,13 @@ def compile_pipeline(
 
     A step that is not among the nodes is taken to be finished.
     """
-    store, name = store_for_pods(site), run_id or dsl.PIPELINE_JOB_ID_PLACEHOLDER
 
     @dsl.pipeline(name="embryoflow", display_name=title)
     def pipeline() -> None:
         tasks: dict[str, dsl.PipelineTask] = {}
         for node in nodes:
             ordering = ["--order", _literal(order)] if order and not node.needs else []
-            task = _task(node, site, [*arguments(node.name, name, store), *ordering])
+            task = _task(node, site, run_id or dsl.PIPELINE_JOB_ID_PLACEHOLDER, ordering)
             before = [tasks[step] for step in node.needs if step in tasks]
             tasks[node.name] = task.set_display_name(node.name).set_caching_options(False).after(*before)
 

@@ -65,7 +65,9 @@ def template(site: Site, pod: Pod) -> Template:
             requests=_stated(cpu=pod.cpus and f"{pod.cpus:g}", memory=pod.memory), limits=_stated(**{GPU: pod.gpus})
         ),
     )
-    jobs = [{"name": NODE, "template": {"spec": {"template": {"spec": pod_spec}}}}]
+    # Kubeflow's namespaces add Istio's sidecar to every pod, and ranks cannot meet through it.
+    pods = {"metadata": {"labels": {"sidecar.istio.io/inject": "false"}}, "spec": pod_spec}
+    jobs = [{"name": NODE, "template": {"spec": {"template": pods}}}]
     patch = {"manager": "embryoflow", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}}}
     spec = {"runtimeRef": {"name": cluster.runtime}, "trainer": trainer, "runtimePatches": [patch]}
     return Template(namespace=cluster.namespace, spec=spec)
@@ -77,8 +79,8 @@ class TrainJob:
     def __init__(self, wanted: Template, arguments: list[str]) -> None:
         self.name, self.place = f"embryoflow-{digest(arguments)[:16]}", (GROUP, VERSION, wanted.namespace, PLURAL)
         spec = wanted.spec | {"trainer": wanted.spec["trainer"] | {"args": arguments}}
-        self.body = {"apiVersion": f"{GROUP}/{VERSION}", "kind": "TrainJob", "metadata": {"name": self.name}}
-        self.body["spec"] = spec
+        kind = {"apiVersion": f"{GROUP}/{VERSION}", "kind": "TrainJob"}
+        self.body = kind | {"metadata": {"name": self.name}, "spec": spec}
         settings = client.Configuration()
         config.load_incluster_config(settings)  # the pod's own account, and never a kubeconfig
         settings.retries = Retry(total=15, backoff_factor=0.5, backoff_max=30, status_forcelist=[500, 502, 503, 504])
@@ -106,7 +108,8 @@ class TrainJob:
                 time.sleep(1)
         if self._conditions() is None:
             self.api.create_namespaced_custom_object(*self.place, self.body, field_validation="Strict")
-        print(f"Following the TrainJob {self.name}. Its log: kubectl logs -l {self.label}", flush=True)
+        pods = f"jobset.sigs.k8s.io/jobset-name={self.name}"
+        print(f"Following the TrainJob {self.name}. Its log: kubectl logs -l {pods}", flush=True)
         while (conditions := self._conditions()) is not None and "Complete" not in conditions:
             if "Failed" in conditions:  # the job stays, for its pods' logs
                 raise EmbryoflowError(f"The TrainJob {self.name} failed: {conditions['Failed']}")
@@ -114,10 +117,6 @@ class TrainJob:
         if conditions is None:
             raise EmbryoflowError(f"The TrainJob {self.name} was deleted before it finished.")
         self._delete()
-
-    @property
-    def label(self) -> str:
-        return f"jobset.sigs.k8s.io/jobset-name={self.name}"
 
     def see_through(self) -> None:
         """Creates the job or takes it up, and returns once it is complete. An interruption deletes it."""

@@ -29,6 +29,18 @@ class Task(NamedTuple):
     kubernetes: dict
     needs: set
     retries: int
+    run: str
+
+    def arguments(self, job, folder):
+        """As KFP's backend has them: it knows few placeholders, and its job's id only as a whole parameter."""
+        placeholders = {
+            "{{$.inputs.parameters['run']}}": job if self.run == dsl.PIPELINE_JOB_ID_PLACEHOLDER else self.run,
+            "{{$.outputs.artifacts['report'].path}}": str(folder / "outputs/report"),
+            "{{$}}": json.dumps({"outputs": {"outputFile": str(folder / "outputs/executor.json")}}),
+        }
+        filled = [placeholders.get(argument, argument) for argument in self.container["args"]]
+        assert not any("$" in argument for argument in filled)
+        return filled
 
 
 def tasks_of(spec, platform=None):
@@ -45,6 +57,7 @@ def tasks_of(spec, platform=None):
             settings.get(label, {}),
             {tasks[name]["taskInfo"]["name"] for name in task.get("dependentTasks", ())},
             task.get("retryPolicy", {}).get("maxRetryCount", 0),
+            task["inputs"]["parameters"]["run"]["runtimeValue"]["constant"],
         )
     return found
 
@@ -55,15 +68,8 @@ def compiled(path):
 
 def run_tasks(tasks, folder, endpoint=INSIDE):
     """Each with only the credentials that it asks for, and with no model hub. True if all ended well."""
-    placeholders = {
-        dsl.PIPELINE_JOB_ID_PLACEHOLDER: "job-1",
-        dsl.PIPELINE_TASK_EXECUTOR_OUTPUT_PATH_PLACEHOLDER: str(folder / "outputs/executor.json"),
-        "{{$.outputs.artifacts['report'].path}}": str(folder / "outputs/report"),
-        INSIDE: endpoint,
-    }
     for name in TopologicalSorter({name: task.needs for name, task in tasks.items()}).static_order():
-        arguments = [placeholders.get(argument, argument) for argument in tasks[name].container["args"]]
-        assert not any("$" in argument for argument in arguments)
+        arguments = [argument.replace(INSIDE, endpoint) for argument in tasks[name].arguments("job-1", folder)]
         environment = {key: value for key, value in os.environ.items() if key not in CREDENTIALS}
         for secret in tasks[name].kubernetes.get("secretAsEnv", ()):
             environment |= {it["envVar"]: SECRETS[secret["secretName"]][it["secretKey"]] for it in secret["keyToEnv"]}

@@ -67,7 +67,7 @@ def engine(tmp_path_factory):
             folder, stack.enter_context(serving("unshare", "--net", "sh", "-c", script, log=folder / "log"))
         )
         eventually((folder / "network").exists)
-        stack.enter_context(engine.serve("dockerd", "--config-file", engine.settings()))
+        stack.enter_context(engine.serve("unshare", "--mount", "dockerd", "--config-file", engine.settings()))
         eventually(lambda: engine.call("docker", "version").returncode == 0)
         engine("docker", "import", INSTALLED / "base.tar", "base")
         with engine.serve(sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "-d", INSTALLED / "wheels", 8000):

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-from kfp import dsl
 from kubernetes import client
 from urllib3.exceptions import HTTPError
 
@@ -131,8 +130,7 @@ def arguments(study, run, tmp_path):
     """The launcher's, as the example cluster's pipeline has them."""
     site = on_volume(study).model_copy(update={"store": run.store.root, "endpoint": None})
     api.compile("study.toml", tmp_path / "p.yaml", site)
-    stated = compiled(tmp_path / "p.yaml")[STEP].container["args"]
-    return [argument.replace(dsl.PIPELINE_JOB_ID_PLACEHOLDER, run.id) for argument in stated]
+    return compiled(tmp_path / "p.yaml")[STEP].arguments(run.id, tmp_path)
 
 
 def test_a_retried_launcher_takes_up_its_job_and_follows_it_to_success(cluster, run, arguments):
