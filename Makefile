@@ -33,8 +33,8 @@ lint: $(VENV)/installed  ## Check style, types and the import rules
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .servers/installed  ## Run the benchmarks, or those in BENCHMARKS
-	for name in $(BENCHMARKS); do echo "== $$name"; PYTHONPATH=$(CURDIR) $(BIN)/python benchmarks/$$name.py || exit; done
+bench: .servers/installed  ## Run the benchmarks, or those in BENCHMARKS, with ARGS
+	for name in $(BENCHMARKS); do echo "== $$name"; PYTHONPATH=$(CURDIR) $(BIN)/python benchmarks/$$name.py $(ARGS) || exit; done
 
 segmenter: $(VENV)/installed  ## Train the shipped segmenter again, from drawings
 	$(BIN)/python -m embryoflow.components.segment.rebuild

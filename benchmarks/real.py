@@ -1,5 +1,6 @@
 """Accuracy on real embryos. DATA is the folder of docs/real-data.md.
 
+`boxes`: the shipped segmenter against the outlined frames, and changed copies of them.
 `grades`: SFU's expansion and TE over five split seeds, beside the median and a ridge probe on frozen DINOv2.
 `outlines`: Dice of ICM and TE on one split. `stages`: Nantes, with its seven embryos in a given split.
 """
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import typer
-from common import mean_and_interval, metrics_of, run_recipe
+from common import mean_and_interval, metrics_of, run_recipe, workspace
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -18,6 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from embryoflow.pipelines.recipe import RECIPES
 from embryoflow.pipelines.runs import Run
 from embryoflow.shared.features import StoredFeatures
+from tests.components.test_crop import CHANGES, real_boxes
 
 app = typer.Typer()
 WORK = Path(".embryoflow/real").resolve()  # kept, so that another seed or setting reuses the crops and features
@@ -56,6 +58,14 @@ def ridge_mae(run: Run, task: str) -> float:
             errors.append((alpha, error[samples["part"] == fold].mean(), error[samples["part"] == "test"].mean()))
     means = pd.DataFrame(errors, columns=["alpha", "validation", "test"]).groupby("alpha").mean()
     return means["test"][means["validation"].idxmin()]
+
+
+@app.command()
+def boxes(data: Path) -> None:
+    for change in CHANGES:
+        with workspace() as folder:
+            ious, empty = real_boxes(data, folder, change)
+        print(f"{change:12} IoU of 0.8 or more: {(ious >= 0.8).mean():.0%}; median {np.median(ious):.3f}; {empty}")
 
 
 @app.command()

@@ -27,6 +27,15 @@ CHANGES = {
 }
 
 
+def real_boxes(data, folder, change):
+    """Each outlined embryo's box IoU, and the status of each empty well."""
+    outlines, (scale, changed) = pd.read_csv(data / "outlines.csv"), CHANGES[change]
+    for index, path in outlines["path"].items():
+        write(folder / f"images/{index:02}.png", imaging.png(changed(imaging.decode((data / path).read_bytes()))))
+    found, embryos = cropped(folder), (outlines["status"] == "ok").to_numpy()
+    return box_iou(found[BOX], outlines[BOX] * scale)[embryos], found["status"][~embryos].tolist()
+
+
 def cropped(folder):
     api.crop(folder / "images", folder / "out")
     return pd.read_csv(folder / "out/crops.csv", index_col="path")
@@ -34,17 +43,10 @@ def cropped(folder):
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_real_embryos_are_found_with_no_masks(real_data, tmp_path, change):
-    outlines, (scale, changed) = pd.read_csv(real_data / "outlines.csv"), CHANGES[change]
-    for index, path in outlines["path"].items():
-        write(
-            tmp_path / f"images/{index:02}.png",
-            imaging.png(changed(imaging.decode((real_data / path).read_bytes()))),
-        )
-    found, embryos = cropped(tmp_path), (outlines["status"] == "ok").to_numpy()
-    ious = box_iou(found[BOX], outlines[BOX] * scale)[embryos]
+    ious, statuses_of_empty = real_boxes(real_data, tmp_path, change)
     assert (ious >= 0.8).mean() >= 0.95
     assert np.median(ious) >= 0.9
-    assert found["status"][~embryos].tolist() == ["empty"]
+    assert statuses_of_empty == ["empty"]
 
 
 @pytest.mark.parametrize(

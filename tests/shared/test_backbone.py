@@ -6,9 +6,9 @@ import torch
 from embryoflow.shared import backbone as module
 from embryoflow.shared import encoders
 from embryoflow.shared.backbone import Backbone, load_backbone, normalised
-from embryoflow.shared.devices import autocast, device, find
+from embryoflow.shared.devices import autocast, device
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.weights import Model, Weights
+from embryoflow.shared.weights import Model, Weights, find
 
 
 @pytest.mark.parametrize("blocks", [0, 1, 2, "all"])
