@@ -13,8 +13,8 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/pip install --quiet --constraint docker/pins.txt --editable ".[dev]"
 	touch $@
 
-.servers/installed: tests/install-servers docker/pins.txt | $(VENV)/installed
-	tests/install-servers $(abspath $(BIN))/python
+.servers/installed: tests/install-servers docker/pins.txt
+	tests/install-servers $(PYTHON)
 	touch $@
 
 demo: $(VENV)/installed  ## Run every component on drawn embryos, and print the report's path
@@ -22,18 +22,18 @@ demo: $(VENV)/installed  ## Run every component on drawn embryos, and print the 
 
 smoke: demo  ## The same
 
-test: .servers/installed  ## Run the tests
-	$(BIN)/pytest
+test: $(VENV)/installed .servers/installed  ## Run the tests
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
 kills: $(VENV)/installed  ## Kill a run at 20 seeded moments, and compare its predictions each time
 	EMBRYOFLOW_KILLS=20 $(BIN)/pytest tests/pipelines/test_faults.py -k killed_at
 
-lint: $(VENV)/installed  ## Check style, types and the import rules
+lint: $(VENV)/installed  ## Check style and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .servers/installed  ## Run the benchmarks, or those in BENCHMARKS, with ARGS
+bench: $(VENV)/installed .servers/installed  ## Run the benchmarks, or those in BENCHMARKS, with ARGS
 	for name in $(BENCHMARKS); do echo "== $$name"; PYTHONPATH=$(CURDIR) $(BIN)/python benchmarks/$$name.py $(ARGS) || exit; done
 
 segmenter: $(VENV)/installed  ## Train the shipped segmenter again, from drawings

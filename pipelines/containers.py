@@ -82,7 +82,7 @@ def _stop(container: Any) -> None:
 
 def see_through(wanted: Container) -> int:
     """Creates, starts, waits and removes, and returns the container's exit status."""
-    engine, passed_on = wanted.engine, (*CREDENTIALS, SESSION_TOKEN, CA_FILE)
+    engine, passed_on = wanted.engine, (*CREDENTIALS, SESSION_TOKEN, CA_FILE, "OMP_NUM_THREADS")
     container = _client(engine).containers.create(
         wanted.image,
         wanted.command,

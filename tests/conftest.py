@@ -13,6 +13,14 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all that needs the demo or the images, so that each is made once."""
+    for item in items:
+        costly = {"demo", "engine"} & set(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group("demo" if costly else item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "EMBRYOFLOW_REAL_DATA" not in os.environ:
@@ -32,7 +40,7 @@ def minio(tmp_path_factory):
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """The smoke recipe, finished."""
-    return run_here(api.SMOKE, Site(store=str(tmp_path_factory.mktemp("demo"))))
+    return api.demo(Site(store=str(tmp_path_factory.mktemp("demo"))), quiet=True)
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ TITLES |= {"concordance": "Concordance within cycles", "kendall_w": "Agreement o
 
 
 def figure(value: float, missing: str = "undefined") -> str:
-    return missing if pd.isna(value) else f"{value:.3f}" if abs(value) < 100 else f"{value:,.0f}"
+    return missing if pd.isna(value) else f"{value:z.3f}" if abs(value) < 100 else f"{value:,.0f}"
 
 
 def p_text(value: float) -> str:

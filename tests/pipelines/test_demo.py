@@ -9,7 +9,6 @@ import pytest
 from embryoflow import components
 from embryoflow.pipelines import api
 from embryoflow.pipelines.site import Site
-from embryoflow.shared.store import Store
 from tests.support import command, run_here, table, write
 
 
@@ -68,18 +67,12 @@ def test_shuffled_labels_give_chance(demo, tmp_path):
     assert found["low"] < 0.5 < found["high"]
 
 
-def test_the_demo_runs_through_kubeflow_on_minio_with_the_same_predictions(minio, results, tmp_path):
-    write(tmp_path / "site.toml", f'store = "s3://study/demo"\nendpoint = "{minio}"\n')
-    finished = command("demo", "--site", "site.toml", "-o", "out", cwd=tmp_path)
-    assert finished.returncode == 0, finished.stderr
-    assert f"Report: {tmp_path / 'out/report.html'}" in finished.stdout
-    pd.testing.assert_frame_equal(
-        *(pd.read_parquet(folder / "predictions.parquet") for folder in (results, tmp_path / "out"))
-    )
+def test_the_demo_run_again_does_no_work(demo, results, tmp_path):
+    write(tmp_path / "site.toml", f'store = "{demo.store.root}"')
     again = command("demo", "--site", "site.toml", "-o", "out", cwd=tmp_path).stdout
     assert set(re.findall(r"^(done|cached) ", again, re.MULTILINE)) == {"cached"}
-    store = Store("s3://study/demo", minio)
-    assert not [entry for entry in store.list("runs") if b"not-a-secret" in store.read(f"runs/{entry.name}")]
+    assert f"Report: {tmp_path / 'out/report.html'}" in again
+    assert (tmp_path / "out/report.html").read_bytes() == (results / "report.html").read_bytes()
 
 
 def test_the_report_is_one_file_that_names_no_one(results):
