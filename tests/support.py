@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -93,6 +94,11 @@ def on_nodes(arguments, nodes):
 
 def command(*arguments, cwd=None):
     return subprocess.run([*EMBRYOFLOW, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=900)
+
+
+def as_in_a_terminal():
+    """For `preexec_fn`. A shell's background jobs, and all that they start, ignore Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def plan_here(recipe, site=None, overrides=()):

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -16,7 +16,7 @@ from embryoflow.pipelines import api
 from embryoflow.pipelines.site import Site
 from embryoflow.shared.errors import EmbryoflowError, StepFailed
 from tests.servers import CREDENTIALS, INSTALLED, eventually, program, serving
-from tests.support import CLUSTER, EMBRYOFLOW, run_here, table, worked, write
+from tests.support import CLUSTER, EMBRYOFLOW, as_in_a_terminal, run_here, table, worked, write
 
 ROOT = Path(__file__).parents[2]
 
@@ -131,11 +131,15 @@ def test_no_container_outlives_its_run(engine, study, tmp_path, stop):
     site = write(tmp_path / "site.toml", f'[docker]\nhost = "{engine.host}"\nnetwork = "none"')
     endless = ["--set", "pretrain.mae.epochs=99999", "--set", "pretrain.mae.patience=99999"]
     arguments = ["rerun", run_here("study.toml").id, "pretrain", *endless, "--site", site]
-    with subprocess.Popen([*EMBRYOFLOW, *arguments]) as process:
+    with subprocess.Popen([*EMBRYOFLOW, *arguments], preexec_fn=as_in_a_terminal) as process:
         try:
             eventually(lambda: engine("docker", "ps", "--quiet"))
         finally:
             process.send_signal(stop)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(90)
+            process.kill()
+    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
     eventually(lambda: not engine("docker", "ps", "--all", "--quiet"), 60)
 
 

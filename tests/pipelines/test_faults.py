@@ -14,7 +14,7 @@ import pytest
 from embryoflow.pipelines import api
 from embryoflow.pipelines.site import Site, load_site
 from tests.servers import CREDENTIALS, eventually, free_port, minio_server
-from tests.support import EMBRYOFLOW, command, run_here, table, worked, write
+from tests.support import EMBRYOFLOW, as_in_a_terminal, command, run_here, table, worked, write
 
 LONGER = "pretrain.mae.epochs=12"
 
@@ -33,7 +33,7 @@ def members(group):
 def started(site):
     arguments = [*EMBRYOFLOW, "run", "study.toml", "--site", site, "--set", LONGER]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(arguments, start_new_session=True, **pipes) as process:
+    with subprocess.Popen(arguments, start_new_session=True, preexec_fn=as_in_a_terminal, **pipes) as process:
         try:
             yield process
             process.wait(240)
