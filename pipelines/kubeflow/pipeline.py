@@ -1,6 +1,7 @@
 """The graph as a Kubeflow pipeline of container components."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,6 @@ def compile_pipeline(
     A step that is not among the nodes is taken to be finished.
     """
 
-    @dsl.pipeline(name="embryoflow", display_name=title)
     def pipeline() -> None:
         tasks: dict[str, dsl.PipelineTask] = {}
         for node in nodes:
@@ -97,5 +97,7 @@ def compile_pipeline(
             before = [tasks[step] for step in node.needs if step in tasks]
             tasks[node.name] = task.set_display_name(node.name).set_caching_options(False).after(*before)
 
+    with ThreadPoolExecutor(1) as shallow:  # kfp reads the whole call stack for each setting, which can take minutes
+        built = shallow.submit(dsl.pipeline(name="embryoflow", display_name=title), pipeline).result()
     output.parent.mkdir(parents=True, exist_ok=True)
-    compiler.Compiler().compile(pipeline, str(output))
+    compiler.Compiler().compile(built, str(output))

@@ -46,7 +46,9 @@ def test_the_planted_signal_is_found(results, task, metric, floor, sign):
 def test_components_and_rounds_find_their_signal_too(results):
     metrics = pd.read_csv(results / "metrics.csv").query("cohort == 'test'").set_index(["task", "model", "subgroup"])
     assert all(metrics["low"]["components", "resnet", f"component {name}"] > 0.5 for name in ("ICM", "TE", "ZP"))
-    assert metrics["low"]["implantation", "mae F", "KIDp v aneuploid"] > 0.5
+    rounds = metrics.xs(("implantation", "KIDp v aneuploid"), level=("task", "subgroup"))
+    assert (rounds["low"][["mae A", "mae B"]] > 0.5).all()
+    assert (rounds["value"][["mae C", "mae D", "mae E", "mae F"]] > 0.55).all()  # each keeps less than its teacher
 
 
 def test_shuffled_labels_give_chance(demo, tmp_path):
