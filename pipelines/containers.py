@@ -18,14 +18,12 @@ from docker.types import DeviceRequest, Mount
 from embryoflow.pipelines import lifeline
 from embryoflow.pipelines.graph import Node
 from embryoflow.pipelines.runs import Run
-from embryoflow.pipelines.site import Docker, Site
+from embryoflow.pipelines.site import SECONDS_TO_STOP, Docker, Site
 from embryoflow.pipelines.steps import component_of, image_of
 from embryoflow.pipelines.worker import arguments
 from embryoflow.shared.artifact import Record
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.store import CA_FILE, CREDENTIALS, S3, SESSION_TOKEN
-
-SECONDS_TO_STOP = 300  # pretraining writes a checkpoint first
 
 
 class Container(Record):

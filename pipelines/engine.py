@@ -36,8 +36,8 @@ def cached_steps(nodes: Sequence[Node], store: Store, known: dict[str, Manifest]
 def record_cached(run: Run, manifests: Mapping[str, Manifest]) -> None:
     for name, manifest in manifests.items():
         with suppress(FileNotFoundError):  # pruned since it was found, so it will be done again
-            run.store.read(steps.location_of(manifest))
-            run.record(name, Ending(status="cached", manifest=steps.location_of(manifest)))
+            run.store.read(steps.manifest_location(manifest.folder))
+            run.record(name, Ending(status="cached", manifest=steps.manifest_location(manifest.folder)))
 
 
 def begin(plan: Plan, cached: Mapping[str, Manifest], site: Site, store: Store) -> Run:

@@ -213,9 +213,14 @@ def build_graph(recipe: Recipe, shards: int = 1) -> list[Node]:
     return list(builder.nodes.values())
 
 
+def is_named(step: str, name: str) -> bool:
+    """Wholly, or by its first words."""
+    return f"{step}-".startswith(f"{name}-")
+
+
 def named(nodes: Sequence[Node], name: str) -> set[str]:
     """The step of that name, or all whose names begin so: `crop`, `finetune-ploidy`."""
-    found = {node.name for node in nodes if f"{node.name}-".startswith(f"{name}-")}
+    found = {node.name for node in nodes if is_named(node.name, name)}
     if not found:
         raise EmbryoflowError(f'There is no step "{name}". {suggest(name, (node.name for node in nodes))}')
     return found

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from embryoflow.pipelines import starts
 from embryoflow.pipelines.runs import Run
+from embryoflow.pipelines.steps import manifest_location
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.store import Store
 
@@ -64,11 +65,6 @@ def _unused(store: Store, forgotten: set[str]) -> tuple[Counter[str], _InUse]:
     return Counter({folder: size for folder, size in sizes.items() if not used.holds(folder)}), used
 
 
-def _manifest_of(attempt: str) -> str:
-    key, _, name = attempt.rpartition("/")
-    return f"{key}/manifests/{name}.json"
-
-
 def prune(store: Store, names: Sequence[str], killed: bool = False, dry_run: bool = False) -> Pruning:
     runs = {run.id: run for run in (Run.open(store, name) for name in names)}
     if not killed and (running := [name for name, run in runs.items() if run.is_running()]):
@@ -83,15 +79,15 @@ def prune(store: Store, names: Sequence[str], killed: bool = False, dry_run: boo
     hidden = {}
     for folder in sizes:
         try:
-            hidden[folder] = store.read(_manifest_of(folder))
+            hidden[folder] = store.read(manifest_location(folder))
         except FileNotFoundError:
             continue
-        store.delete(_manifest_of(folder))
+        store.delete(manifest_location(folder))
     used, freed = _InUse.by_others(store, set(runs)), 0
     for folder, size in sizes.items():
         if not used.holds(folder):
             store.remove(folder)
             freed += size
         elif folder in hidden:
-            store.write(_manifest_of(folder), hidden[folder])
+            store.write(manifest_location(folder), hidden[folder])
     return Pruning(list(runs), freed, used.running)

@@ -7,9 +7,12 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, model
 
 from embryoflow import components
 from embryoflow.pipelines.files import anchored, read_toml, validated
+from embryoflow.pipelines.graph import is_named
 from embryoflow.shared.errors import suggest
 from embryoflow.shared.settings import OneOrMore, Resources, Settings
 from embryoflow.shared.store import Store
+
+SECONDS_TO_STOP = 300  # that a container or a pod is given, since pretraining writes a checkpoint first
 
 
 def _without_password(address: str) -> str:
@@ -84,7 +87,7 @@ class Kubeflow(Settings):
         """Later entries override earlier ones, key by key."""
         merged: dict[str, object] = {}
         for entry in self.pods:
-            if entry.steps is None or any(f"{step}-".startswith(f"{name}-") for name in entry.steps):
+            if entry.steps is None or (step and any(is_named(step, name) for name in entry.steps)):
                 merged |= entry.model_dump(exclude_unset=True)
         return Pod.model_validate(merged)
 

@@ -78,16 +78,16 @@ class Keyed:
         return None
 
 
-def location_of(manifest: Manifest) -> str:
-    folder, _, attempt = manifest.folder.rpartition("/")
-    return f"{folder}/manifests/{attempt}.json"
+def manifest_location(attempt: str) -> str:
+    key, _, name = attempt.rpartition("/")
+    return f"{key}/manifests/{name}.json"
 
 
 def reuse(run: Run, keyed: Keyed) -> Manifest | None:
     """Records the step as cached, if it is."""
     manifest = None if keyed.node.name in run.plan.forced else keyed.finished()
     if manifest:
-        run.record(keyed.node.name, Ending(status="cached", manifest=location_of(manifest)))
+        run.record(keyed.node.name, Ending(status="cached", manifest=manifest_location(manifest.folder)))
     return manifest
 
 
@@ -141,8 +141,8 @@ def _work(run: Run, keyed: Keyed) -> None:
         peak_bytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024),
         versions=_versions(),
     )
-    run.store.write(location_of(manifest), manifest.model_dump_json().encode())
-    run.record(node.name, Ending(status="done", manifest=location_of(manifest)))
+    run.store.write(manifest_location(manifest.folder), manifest.model_dump_json().encode())
+    run.record(node.name, Ending(status="done", manifest=manifest_location(manifest.folder)))
     run.store.remove(checkpoints)
 
 

@@ -9,7 +9,7 @@ from kubernetes import client, config
 from urllib3 import Retry
 from urllib3.exceptions import HTTPError
 
-from embryoflow.pipelines.site import Pod, Site
+from embryoflow.pipelines.site import SECONDS_TO_STOP, Pod, Site
 from embryoflow.shared.artifact import Record, digest
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.store import CA_FILE, CREDENTIALS
@@ -19,7 +19,6 @@ GPU = "nvidia.com/gpu"
 CA = PurePosixPath("/etc/embryoflow/ca.crt")
 NODE = "node"  # Trainer's name for the job and the container that train
 SECONDS_BETWEEN_LOOKS = 5
-SECONDS_TO_STOP = 300  # pretraining writes a checkpoint first
 
 
 class Template(Record):
