@@ -112,8 +112,8 @@ def starter(images: Path, sheet: Path | None, folder: Path, encoding: str) -> st
     lines += ["columns = { " + ", ".join(f"{role} = {_toml(name)}" for role, name in columns.items()) + " }"]
     if "patient" not in columns:
         lines += [
-            "# No column names the patient, so siblings could land in both training and test. Add one to `columns`,",
-            "# or take the patient from the embryo's name, as the group of a regular expression:",
+            "# No column names the patient, so names such as P12a and P12_3 count as one patient's. If siblings are",
+            "# named otherwise, add the patient to `columns`, or take it from the name as the group of a pattern:",
             "# patient_pattern = '^(.+)_\\d+$'",
         ]
     lines += ["", "[models.resnet]", 'backbone = "resnet18.a1_in1k"  # any timm name, or "facebook/dinov2-small"']

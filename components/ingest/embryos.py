@@ -1,5 +1,6 @@
 """One source's embryos: their rows in the sheet, their patients and their labels."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +16,8 @@ from embryoflow.shared.store import Store
 from embryoflow.shared.text import MISSING, plain
 
 AGES = (14, 65)
+# A name with a number in it, then perhaps an embryo's own short number, and letters: P12a, P12 left, P12_3, P12-e3.
+SIBLING = re.compile(r"(?i)^(.*?\d.*?)(?:[ _-](?:e|emb|embryo|w|well)?\d\d?)?\D*$")
 
 
 @dataclass
@@ -125,10 +128,14 @@ def read_embryos(
     elif cycle is not None:
         spelled_once = patient.groupby(patient.fillna("").map(identity)).transform("first")
         cycle = cycle.where(cycle == patient, spelled_once + "/" + cycle)
+    unnamed = patient == rows.index
+    if not (source.columns.patient or source.patient_pattern):  # better to join strangers than to part siblings
+        patient = patient.mask(unnamed, patient.str.replace(SIBLING, r"\1", regex=True))
     start_hours = _numbers(rows, source, "start_hours")
     embryos = pd.DataFrame(
         {
             "patient": patient,
+            "unnamed": unnamed,
             "cohort": _given(rows["@cohort"]).fillna(source.name) if source.columns.cohort else source.name,
             "external": source.external,
             "cycle": cycle,

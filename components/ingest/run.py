@@ -83,10 +83,10 @@ def _tell_namesakes_apart(intakes: dict[str, Intake]) -> None:
     well be one embryo, so the other gets that patient too."""
     embryos = pd.concat([intake.embryos for intake in intakes.values()])
     shared = embryos[embryos["embryo"].duplicated(keep=False)]
-    known = shared[shared["patient"] != shared["embryo"]].groupby("embryo")["patient"].first()
+    known = shared[~shared["unnamed"]].groupby("embryo")["patient"].first()
     for name, intake in intakes.items() if len(shared) else ():
         own = intake.embryos
-        own["patient"] = own["embryo"].map(known).where(own["patient"] == own["embryo"]).fillna(own["patient"])
+        own["patient"] = own["embryo"].map(known).where(own["unnamed"]).fillna(own["patient"])
         for table in vars(intake).values():
             names = table["embryo"].astype("str")
             table["embryo"] = names.mask(names.isin(shared["embryo"]), f"{name}/" + names)

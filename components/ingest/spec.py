@@ -87,4 +87,4 @@ def _outside(settings: IngestSettings, store: Store) -> str:
     )
 
 
-COMPONENT = Component(IngestSettings, outside=_outside)
+COMPONENT = Component(IngestSettings, revision=2, outside=_outside)

@@ -68,7 +68,8 @@ def assign(embryos: pd.DataFrame, checksums: pd.DataFrame, settings: SplitSettin
     if empty := [fold for fold in map(fold_of, range(settings.folds)) if fold not in set(split["part"])]:
         raise EmbryoflowError(
             f"Too few patients for {settings.folds} folds: of {split['group'].nunique()}, none falls in {some(empty)}. "
-            "Add patients, or under [split] lower `folds` or give a `file`."
+            "Add patients, or under [split] lower `folds` or give a `file`. If there are more patients than that, "
+            "name them by the source's `columns.patient` or `patient_pattern`."
         )
     return split[tables.SPLIT.names]
 

@@ -176,18 +176,28 @@ def test_real_folders_and_the_workbook_read_as_they_are(real_data):
         "sfu": [198, 198],
     }
     assert (len(intake.labels), set(intake.labels["value"]), len(left.rows)) == (198, {"2", "3", "4"}, 51)
+    assert intake.embryos["patient"].str.endswith("R12-0173").sum() == 2
+
+
+def test_with_no_patient_named_what_look_like_siblings_are_one_patients(tmp_path):
+    siblings = ["R12-0173a", "R12-0173B", "R12-0173 left", "R12-0173_2", "R12-0173-e11", "R12-0173_3b"]
+    others = ["R12-0174", "embryo_1", "embryo_2", "left", "17"]
+    files = [f"{name}.jpg" for name in siblings + others]
+    patients = ingest(tmp_path, files).embryos.set_index("embryo")["patient"]
+    assert patients.to_dict() == dict.fromkeys(siblings, "R12-0173") | {name: name for name in others}
+    assert ingest(tmp_path, patient_pattern="(.+)").embryos["patient"].is_unique
 
 
 def test_an_embryo_with_no_patient_takes_its_namesakes(tmp_path):
-    write(tmp_path / "films/b.jpg", "film")
-    write(tmp_path / "stills/b.jpg", "still")
-    sheet = {"sheet": str(write(tmp_path / "sheet.csv", CLEAN)), "columns": COLUMNS}
+    write(tmp_path / "films/7b.jpg", "film")
+    write(tmp_path / "stills/7b.jpg", "still")
+    sheet = {"sheet": str(write(tmp_path / "sheet.csv", CLEAN.replace("b,", "7b,"))), "columns": COLUMNS}
     sources = [
         {"name": "films", "images": f"{tmp_path}/films"},
         {"name": "stills", "images": f"{tmp_path}/stills"} | sheet,
     ]
     embryos = read_sources(IngestSettings(sources=sources), Store("/"), LeftOut()).embryos
-    assert embryos[["embryo", "patient"]].to_numpy().tolist() == [["films/b", "p1"], ["stills/b", "p1"]]
+    assert embryos[["embryo", "patient"]].to_numpy().tolist() == [["films/7b", "p1"], ["stills/7b", "p1"]]
 
 
 def test_a_mask_of_another_size_than_its_image_is_refused(tmp_path):
