@@ -23,6 +23,9 @@ def has_bfloat16() -> bool:
     return mkldnn.is_available() and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
 
 
+def in_bfloat16(precision: str) -> bool:
+    return has_bfloat16() if precision == "auto" else precision == "bfloat16"
+
+
 def autocast(precision: str = "auto") -> torch.autocast:
-    wanted = has_bfloat16() if precision == "auto" else precision == "bfloat16"
-    return torch.autocast(device().type, torch.bfloat16, enabled=wanted)
+    return torch.autocast(device().type, torch.bfloat16, enabled=in_bfloat16(precision))

@@ -7,6 +7,7 @@ from safetensors.torch import load_file
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor
+from torch.nn import functional as F
 
 from embryoflow.components.pretrain import transformer
 from embryoflow.components.pretrain.objective import Objective, patchify, pick, unpatchify
@@ -14,6 +15,8 @@ from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.shared import encoders, huggingface
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.weights import TENSORS
+
+EPSILON = 1e-6
 
 
 class MaskedAutoencoder(Objective):
@@ -61,17 +64,17 @@ class MaskedAutoencoder(Objective):
         encoded = transformer.encode(self.encoder, pick(patches, seen), seen, self.scale, self.shift)
         return hidden, self.decoder(encoded, seen, hidden)
 
-    def _target(self, patches: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Colour pixels, and the mean and deviation that the network is not asked to predict."""
-        pixels = ((patches[..., None] - 0.5) * self.scale + self.shift).flatten(2)
-        if not self.normalize_pixels:
-            return pixels, pixels.new_zeros(()), pixels.new_ones(())
-        variance, mean = torch.var_mean(pixels, dim=-1, keepdim=True)
-        return pixels, mean, (variance + 1e-6).sqrt()
+    def _pixels(self, patches: Tensor) -> Tensor:
+        """Grey patches in the normalised colours of a prediction."""
+        scale, shift = (values.repeat(self.patch**2) for values in (self.scale, self.shift))
+        return torch.stack([patches - 0.5] * 3, dim=-1).flatten(2).mul_(scale).add_(shift)
 
     def pixel_loss(self, predicted: Tensor, patches: Tensor) -> Tensor:
-        pixels, mean, deviation = self._target(patches)
-        return (predicted.float() - (pixels - mean) / deviation).square().mean()
+        target = self._pixels(patches)
+        if self.normalize_pixels:  # MAE divides by the sample deviation, and layer_norm by the population's
+            bessel = 1 - 1 / target.shape[-1]
+            target = F.layer_norm(target, target.shape[-1:], eps=EPSILON * bessel).mul_(bessel**0.5)
+        return F.mse_loss(predicted.float(), target)
 
     def forward(self, images: Tensor, draws: Tensor) -> Tensor:
         patches = patchify(images, self.patch)
@@ -81,8 +84,10 @@ class MaskedAutoencoder(Objective):
     def reconstruct(self, images: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
         patches = patchify(images, self.patch)
         hidden, predicted = self._predict(patches, draws)
-        _, mean, deviation = self._target(pick(patches, hidden))
-        painted = (((predicted * deviation + mean).unflatten(-1, (-1, 3)) - self.shift) / self.scale).mean(-1) + 0.5
+        if self.normalize_pixels:  # the network is not asked for a patch's mean and deviation
+            variance, mean = torch.var_mean(self._pixels(pick(patches, hidden)), dim=-1, keepdim=True)
+            predicted = predicted * (variance + EPSILON).sqrt() + mean
+        painted = ((predicted.unflatten(-1, (-1, 3)) - self.shift) / self.scale).mean(-1) + 0.5
         places = hidden[..., None].expand_as(painted)
         return unpatchify(patches.scatter(1, places, 0.5)), unpatchify(patches.scatter(1, places, painted))
 

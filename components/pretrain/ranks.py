@@ -41,7 +41,7 @@ def joined() -> Iterator[Ranks]:
     dist.destroy_process_group()
 
 
-def transformer_blocks(model: nn.Module) -> list[nn.Module]:
+def transformer_blocks(model: nn.Module) -> list[Any]:
     return [module for module in model.modules() if isinstance(module, Block | SwinTransformerBlock)]
 
 

@@ -36,8 +36,7 @@ class Trainer:
         self.objective, self.settings, self.resources, self.ranks = objective, settings, resources, ranks
         self.on_gpu = device().type == "cuda"
         objective.to(device())
-        if self.on_gpu:
-            tune(objective)
+        tune(objective, resources.precision)
         self.model = spread(objective, ranks, resources.sharding)
         self.learned = {name: value for name, value in objective.named_parameters() if value.requires_grad}
         decayed = {name for name, value in self.learned.items() if value.ndim > 1 and name.endswith(".weight")}
