@@ -1,8 +1,11 @@
 """Writes `export`: for each clinic, JPEGs in its own layout, a sheet, and a label image of the graded frame."""
 
+import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
+from multiprocessing import parent_process
+from threading import Thread
 
 import numpy as np
 import pandas as pd
@@ -50,11 +53,23 @@ def film(settings: ToySettings, clinic: str, embryo: Embryo) -> dict[str, bytes]
     return files
 
 
+def _end_with_parent() -> None:
+    """A pool's workers outlive a parent that is killed, and the run would wait for them."""
+
+    def watch() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    Thread(target=watch, daemon=True).start()
+
+
 def run(step: Step[ToySettings]) -> None:
     clinics, embryos, rows = zip(*cohort(step.settings), strict=True)
     for clinic, sheet in pd.DataFrame(rows).groupby(list(clinics)):
         step.write(f"export/{clinic}/sheet.csv", sheet.to_csv(index=False, sep=";" if clinic == "south" else ","))
-    with ProcessPoolExecutor(cores()) as pool, progress(step.name, len(embryos), "embryos") as bar:
+    pool = ProcessPoolExecutor(cores(), initializer=_end_with_parent)
+    with pool, progress(step.name, len(embryos), "embryos") as bar:
         for files in pool.map(partial(film, step.settings), clinics, embryos, chunksize=4):
             for name, data in files.items():
                 step.write(f"export/{name}", data)

@@ -24,14 +24,15 @@ def site_in(folder, lines='store = "store"'):
 
 
 def members(group):
-    """The living processes of a group."""
-    listed = subprocess.run(["ps", "-eo", "pgid=,stat=,args="], capture_output=True, text=True).stdout.splitlines()
-    return [line for line in listed if line.split()[0] == str(group) and not line.split()[1].startswith("Z")]
+    """The living processes of a group, each with its parent."""
+    listed = subprocess.run(["ps", "-eo", "pgid=,stat=,pid=,ppid="], capture_output=True, text=True).stdout
+    rows = map(str.split, listed.splitlines())
+    return {int(pid): int(parent) for own, state, pid, parent in rows if own == str(group) and state[0] != "Z"}
 
 
 @contextmanager
-def started(site):
-    arguments = [*EMBRYOFLOW, "run", "study.toml", "--site", site, "--set", LONGER]
+def started(site, recipe=("study.toml", "--set", LONGER)):
+    arguments = [*EMBRYOFLOW, "run", *recipe, "--site", site]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(arguments, start_new_session=True, preexec_fn=as_in_a_terminal, **pipes) as process:
         try:
@@ -75,6 +76,15 @@ def test_a_run_killed_at_any_moment_ends_with_the_same_predictions(study, uninte
         time.sleep(random.Random(seed).uniform(0, 0.9 * uninterrupted[1]))
         (os.kill if seed % 2 else os.killpg)(process.pid, signal.SIGKILL)
     assert_goes_on(site, uninterrupted)
+
+
+def test_a_step_killed_under_its_workers_fails_the_run(tmp_path):
+    with started(site_in(tmp_path), (api.SMOKE, "--until", "toy")) as process:
+        eventually(lambda: next(tmp_path.glob("store/steps/toy/**/*.jpg"), None))
+        parents = members(process.pid)
+        (step,) = {parent for pid, parent in parents.items() if pid not in parents.values()}
+        os.kill(step, signal.SIGKILL)
+        assert "Was it killed, or out of memory?" in process.communicate(timeout=60)[1]
 
 
 def test_ctrl_c_writes_a_checkpoint_and_says_how_to_go_on(study, uninterrupted, tmp_path):
