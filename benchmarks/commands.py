@@ -1,6 +1,5 @@
 """Time and peak memory of every command and component: at two sizes, on a disk and on S3, typed and from Python."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -16,8 +15,11 @@ import cv2
 import pandas as pd
 import typer
 from common import run_recipe, seconds, workspace
+from distance import distant
 
 from embryoflow.pipelines import api
+from embryoflow.shared.store import Store
+from tests.pipelines import stand_in
 from tests.servers import CREDENTIALS, free_port, minio_server
 
 RECIPE = """
@@ -63,12 +65,21 @@ window = 45
 rounds = 1
 epochs = 5
 """
+CLUSTER = """
+[kubeflow]
+host = "{host}"
+namespace = "embryology"
+endpoint = "{inside}"
+credentials = "embryoflow-s3"
+volumes = {{ files = "{folder}" }}
+"""
 SITE, MODEL, IMAGES = "site.toml", "out/models/grade/mae", "north/images"
 # Each as it is typed, and as it is called.
 COMMANDS: dict[str, tuple[str, Callable[[], object]]] = {
     "init": (f"init {IMAGES} -o new.toml", partial(api.init, IMAGES, "new.toml")),
     "check": (f"check study.toml --site {SITE}", partial(api.check, "study.toml", SITE)),
     "compile": (f"compile study.toml --site {SITE} -o p.yaml", partial(api.compile, "study.toml", "p.yaml", SITE)),
+    "submit": ("submit study.toml --site cluster.toml", partial(api.submit, "study.toml", "cluster.toml", quiet=True)),
     "run": (f"run study.toml --site {SITE}", partial(api.run, "study.toml", SITE, quiet=True)),
     "run again": (f"run study.toml --site {SITE}", partial(api.run, "study.toml", SITE, quiet=True)),
     "runs": (f"runs --site {SITE}", partial(api.runs, SITE)),
@@ -95,7 +106,6 @@ def write_study(folder: Path, patients: int) -> float:
         for frame in sorted(plane.iterdir()):
             film.write(cv2.imread(str(frame)))
         film.release()
-    (folder / "study.toml").write_text(RECIPE)
     return drawn.finished()["toy"].seconds
 
 
@@ -113,39 +123,55 @@ def called(names: list[str]) -> list[float]:
     return [seconds(COMMANDS[name][1]) for name in names]
 
 
-def fresh_site(store: str, endpoint: str | None) -> None:
-    settings = {"store": store} | ({"endpoint": endpoint} if endpoint else {})
-    Path(SITE).write_text("\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items()))
+def fresh_sites(store: str, endpoint: str | None, kubeflow: str) -> None:
+    """What is submitted has a store of its own, since nothing runs it."""
+    server = f'endpoint = "{endpoint}"' if endpoint else ""
+    Path(SITE).write_text(f'store = "{store}"\n{server}')
+    pods = CLUSTER.format(host=kubeflow, inside=stand_in.INSIDE, folder=Path.cwd())
+    Path("cluster.toml").write_text(f'store = "{store}-submitted"\n{server}{pods}')
     Path("new.toml").unlink(missing_ok=True)
     shutil.rmtree("cropped", ignore_errors=True)
 
 
-def measure(root: str, endpoint: str | None) -> Iterator[tuple[str, str, float, float | None]]:
-    """What was timed, how, seconds and gigabytes."""
+def upload_images(bucket: Store) -> None:
+    names = [entry.name for entry in Store(str(Path.cwd())).list(IMAGES)]
+    list(bucket.each(lambda name: bucket.copy_in(Path(IMAGES, name), f"{IMAGES}/{name}"), names))
+
+
+def measure(root: str, endpoint: str | None, kubeflow: str) -> Iterator[tuple[str, str, float, float | None]]:
+    """What was timed, how, seconds and gigabytes. With an endpoint, the frames are in the bucket too."""
     names = [name for name in COMMANDS if not endpoint or name not in WITHOUT_STORE]
-    fresh_site(f"{root}/typed", endpoint)
+    Path("study.toml").write_text(RECIPE.replace(IMAGES, f"{root}/{IMAGES}") if endpoint else RECIPE)
+    fresh_sites(f"{root}/typed", endpoint, kubeflow)
     for name in names:
         yield name, "typed", *typed(COMMANDS[name][0])
     for manifest in api.runs(SITE)[0].finished().values():
         yield f"step {manifest.component}", "typed", manifest.seconds, manifest.peak_bytes / 2**30
-    fresh_site(f"{root}/called", endpoint)
+    fresh_sites(f"{root}/called", endpoint, kubeflow)
     with ProcessPoolExecutor(1, get_context("spawn")) as session:
         for name, took in zip(names, session.submit(called, names).result(), strict=True):
             yield name, "Python", took, None
 
 
-def main(patients: int = 50) -> None:
+def main(patients: int = 50, delay: float = 0.02) -> None:
+    """`delay` is the seconds that the network adds to each S3 request."""
     print(f"--help: {min(typed('--help')[0] for _ in range(3)):.2f} s")
-    os.environ.update(CREDENTIALS)
+    os.environ.update(CREDENTIALS, KFP_TOKEN=stand_in.TOKEN)
     rows = []
-    with workspace() as folder, minio_server(folder, free_port()) as address:
+    with (
+        workspace() as folder,
+        minio_server(folder, port := free_port()) as near,
+        distant(port, delay) as far,
+        stand_in.pipelines_server(folder, None) as kubeflow,
+    ):
         for times in (1, 10):
             with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # or every child would start this large
                 drawing = apart.submit(write_study, folder / str(times), times * patients).result()
             os.chdir(folder / str(times))
             rows.append(("step toy", "typed", drawing, None, "disk", times))
-            for store, root, endpoint in (("disk", "store", None), ("S3", f"s3://study/{times}", f"http://{address}")):
-                rows += [(*row, store, times) for row in measure(root, endpoint)]
+            upload_images(Store(f"s3://study/{times}", f"http://{near}"))
+            for store, root, endpoint in (("disk", "store", None), ("S3", f"s3://study/{times}", f"http://{far}")):
+                rows += [(*row, store, times) for row in measure(root, endpoint, kubeflow.host)]
             print(f"{times}x: {api.runs(SITE)[0].finished()['ingest'].counts}", flush=True)
     table = pd.DataFrame(rows, columns=["what", "how", "seconds", "GB", "store", "size"])
     for values, total in (("seconds", "sum"), ("GB", "max")):

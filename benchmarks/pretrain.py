@@ -61,8 +61,10 @@ def rate_at(step: int) -> float:
     return 1.5e-4 * min(1, (step + 1) / 100)
 
 
-def peer_steps(start: Path, jpegs: list[bytes], batch: int, compiled: bool) -> Iterator[Tensor]:
-    model = ViTMAEForPreTraining.from_pretrained(start, attn_implementation="sdpa").to(device()).train()
+def peer_steps(
+    start: Path, jpegs: list[bytes], batch: int, compiled: bool, attention: str = "sdpa"
+) -> Iterator[Tensor]:
+    model = ViTMAEForPreTraining.from_pretrained(start, attn_implementation=attention).to(device()).train()
     optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95), weight_decay=0.05, fused=True)
     forward = torch.compile(model) if compiled else model
     images = PeerImages(jpegs)
@@ -136,6 +138,9 @@ def main(steps: int = 300 if ON_GPU else 22, compiled: bool = ON_GPU, precision:
         del trainer, objective
         eager = measure("transformers", peer_steps(start, jpegs, batch, False), steps, batch)
         print(f"loss against the eager peer: {ours.losses[-20:].mean() / eager.losses[-20:].mean() - 1:+.2%}")
+        if not ON_GPU:
+            peer = measure("transformers, unfused", peer_steps(start, jpegs, batch, False, "eager"), steps, batch)
+            print(f"ratio_unfused={ours.rate / peer.rate:.2f}")
         if compiled:
             peer = measure("transformers compiled", peer_steps(start, jpegs, batch, True), min(steps, 110), batch)
             print(f"ratio_compiled={ours.rate / peer.rate:.2f}")
