@@ -57,7 +57,8 @@ def check(recipe: Path | str, site: Where = None, overrides: Sequence[str] = ())
     from embryoflow.pipelines.checks import check_data
 
     loaded, place = load_recipe(Path(recipe), overrides), _site(site)
-    if not engine.can_check_here(loaded, place):
+    reach.require_visible(loaded.outside_paths, place)
+    if not reach.seen_from_here(loaded.outside_paths, place):
         raise EmbryoflowError("Only the cluster sees some of the files. Mount its volumes here to check them.")
     nodes, store = graph.build_graph(loaded, place.resources.shards), place.open_store()
     cached = engine.cached_steps(nodes, store)
@@ -67,7 +68,8 @@ def check(recipe: Path | str, site: Where = None, overrides: Sequence[str] = ())
 
 
 def _begin(recipe: Recipe, site: Site, until: str | None) -> Run:
-    checkable = engine.can_check_here(recipe, site)
+    reach.require_visible(recipe.outside_paths, site)
+    checkable = reach.seen_from_here(recipe.outside_paths, site)
     nodes, store = graph.build_graph(recipe, site.resources.shards), site.open_store()
     nodes = graph.upstream(nodes, graph.named(nodes, until)) if until else nodes
     cached = engine.cached_steps(nodes, store) if checkable else {}
@@ -137,7 +139,7 @@ def rerun(
     """Does a step's work again from its recorded inputs, in a child run. The earlier run keeps its outputs."""
     parent = show(run, place := _site(site))
     recipe = parse_recipe(parent.plan.recipe, overrides, Path.cwd(), f"the recipe of run {parent.id}")
-    engine.can_check_here(recipe, place)
+    reach.require_visible(recipe.outside_paths, place)
     resources = place.resources.model_copy(update={"shards": parent.plan.resources.shards})
     plan = plan_of(recipe, resources, parent.plan.starts)
     forced = graph.named(plan.nodes, step)
@@ -157,9 +159,8 @@ def compile(recipe: Path | str, output: Path | str, site: Where = None, override
     from embryoflow.pipelines.kubeflow.pipeline import compile_pipeline
 
     loaded, place = load_recipe(Path(recipe), overrides), _site(site)
-    if place.kubeflow:
-        folders = [name for name in loaded.outside_weights if Path(name).is_absolute()]
-        reach.require_visible([*loaded.outside_paths, *folders], place)
+    folders = [name for name in loaded.outside_weights if Path(name).is_absolute()]
+    reach.require_visible([*loaded.outside_paths, *folders], place)
     order = json.dumps({"recipe": as_data(loaded), "resources": place.resources.model_dump()})
     compile_pipeline(graph.build_graph(loaded, place.resources.shards), place, Path(output), loaded.name, order=order)
 

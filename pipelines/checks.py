@@ -84,9 +84,8 @@ def _copies(frames: pd.DataFrame, store: Store) -> pd.DataFrame:
     """Byte-identical images, where few enough share a size to be read now. A run compares them all."""
     alike = frames[frames["size"].duplicated(keep=False) & (frames["size"] > 0)]
     alike = alike.head(0) if len(alike) > MAX_COMPARED else alike
-    pictures = [
-        read_picture(store, path, size)._replace(grey=None) for path, size in alike[["path", "size"]].to_numpy()
-    ]
+    files = alike[["path", "size"]].to_numpy()
+    pictures = list(store.each(lambda file: read_picture(store, *file)._replace(grey=None), files))
     alike = alike.assign(checksum=[it.checksum for it in pictures])[
         np.array([it.status == OK for it in pictures], bool)
     ]

@@ -178,9 +178,10 @@ def show(run: RunName, site: SiteFile = None) -> None:
     from embryoflow.pipelines.watch import step_line
 
     found = api.show(run, site)
-    for node in found.plan.nodes:
-        Console().print(step_line(found, node.name), soft_wrap=True)
-        if (ending := found.ending(node.name)) and ending.error:
+    finished = found.finished()
+    for step, ending in found.endings().items():
+        Console().print(step_line(found, step, ending, finished.get(step)), soft_wrap=True)
+        if ending and ending.error:
             print(ending.error)
     if submission := found.submission():
         print(f"On Kubeflow: {submission.url}")
@@ -207,10 +208,10 @@ def prune(
 
     from embryoflow.pipelines import api
 
-    planned = api.prune(runs, site, killed, dry_run=True)
     if not yes:
-        typer.confirm(f"Forget {', '.join(planned.runs)} and delete {decimal(planned.bytes)} for good?", abort=True)
-    done = api.prune(planned.runs, site, killed)
+        runs, size, _ = api.prune(runs, site, killed, dry_run=True)
+        typer.confirm(f"Forget {', '.join(runs)} and delete {decimal(size)} for good?", abort=True)
+    done = api.prune(runs, site, killed)
     print(f"Freed {decimal(done.bytes)}.")
     if done.spared_for:
         print(f"Kept all that these may yet use, since they have not ended: {', '.join(done.spared_for)}")

@@ -8,9 +8,7 @@ from rich.console import Console
 
 from embryoflow.pipelines import starts, steps
 from embryoflow.pipelines.graph import Node
-from embryoflow.pipelines.kubeflow import reach
-from embryoflow.pipelines.recipe import Recipe
-from embryoflow.pipelines.runs import Ending, Plan, Run
+from embryoflow.pipelines.runs import INTERRUPTED, Plan, Run, manifest_location
 from embryoflow.pipelines.site import Site
 from embryoflow.pipelines.watch import Watch
 from embryoflow.shared.artifact import Artifact, Manifest
@@ -21,23 +19,28 @@ from embryoflow.shared.store import Store
 def cached_steps(nodes: Sequence[Node], store: Store, known: dict[str, Manifest] | None = None) -> dict[str, Manifest]:
     """Those that are finished and whose inputs are too. A step that cannot be keyed is left to say why itself."""
     found = dict(known or {})
-    for node in nodes:
-        if node.name not in found and all(step in found for link in node.inputs.values() for step in link.steps):
+    waiting = {node.name: node for node in nodes if node.name not in found}
+    while ready := [node for node in waiting.values() if found.keys() >= set(node.reads)]:
+        keyed = []
+        for node in ready:
             inputs = {
                 alias: Artifact.of(store, [found[step] for step in link.steps], link.output)
-                for alias, link in node.inputs.items()
+                for alias, link in waiting.pop(node.name).inputs.items()
             }
             with suppress(EmbryoflowError):
-                if manifest := steps.Keyed.of(node, store, inputs).finished():
-                    found[node.name] = manifest
+                keyed.append(steps.Keyed.of(node, store, inputs))
+        manifests = zip(keyed, store.each(steps.Keyed.finished, keyed), strict=True)
+        found |= {step.node.name: manifest for step, manifest in manifests if manifest}
     return found
 
 
 def record_cached(run: Run, manifests: Mapping[str, Manifest]) -> None:
-    for name, manifest in manifests.items():
+    def record(step: str) -> None:
         with suppress(FileNotFoundError):  # pruned since it was found, so it will be done again
-            run.store.read(steps.manifest_location(manifest.folder))
-            run.record(name, Ending(status="cached", manifest=steps.manifest_location(manifest.folder)))
+            run.store.read(manifest_location(manifests[step].folder))
+            run.succeed(step, "cached", manifests[step])
+
+    list(run.store.each(record, manifests))
 
 
 def begin(plan: Plan, cached: Mapping[str, Manifest], site: Site, store: Store) -> Run:
@@ -61,7 +64,7 @@ def _silence(watch: Watch) -> str:
 def _run_here(run: Run, site: Site, watch: Watch) -> None:
     from embryoflow.pipelines.here import run_here
 
-    cause = "It was interrupted."
+    cause = INTERRUPTED
     try:
         run_here(run, site, watch)
         cause = _silence(watch)
@@ -111,11 +114,3 @@ def finish(run: Run, site: Site, quiet: bool, name: str | None = None, wait: boo
         watch.report_ended()
     if watch.waiting and wait:
         raise _failure(run, watch)
-
-
-def can_check_here(recipe: Recipe, site: Site) -> bool:
-    """Refuses a path that the site's cluster cannot see. False if only the cluster sees some."""
-    if not site.kubeflow:
-        return True
-    reach.require_visible(recipe.outside_paths, site)
-    return not reach.only_pods_see(recipe.outside_paths, site.kubeflow)

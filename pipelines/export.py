@@ -56,15 +56,12 @@ def _write(run: Run, folder: Path) -> None:
     )
     if run.node("segment").settings["method"] != "shipped":
         _copy(run.artifact(("segment",), "segmenter"), folder / "segmenter")
-    for node in run.plan.nodes:
-        if node.component in ("finetune", "smooth"):
-            _export_model(run, node, folder, metrics)
-        for output in ("encoder", "huggingface") if node.component == "pretrain" else ():
-            if (weights := run.artifact((node.name,), output)).files:
-                _copy(
-                    weights,
-                    folder / "encoders" / node.name.removeprefix("pretrain-") / output.replace("encoder", "timm"),
-                )
+    scorers = [node for node in run.plan.nodes if node.component in ("finetune", "smooth")]
+    list(run.store.each(lambda node: _export_model(run, node, folder, metrics), scorers))
+    for step in (node.name for node in run.plan.nodes if node.component == "pretrain"):
+        for output, name in (("encoder", "timm"), ("huggingface", "huggingface")):
+            if (weights := run.artifact((step,), output)).files:
+                _copy(weights, folder / "encoders" / step.removeprefix("pretrain-") / name)
 
 
 def export_run(run: Run, folder: Path) -> Path:

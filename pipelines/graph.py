@@ -39,8 +39,12 @@ class Node(Record):
     after: tuple[str, ...] = ()  # steps that it waits for without reading them
 
     @property
+    def reads(self) -> list[str]:
+        return [step for link in self.inputs.values() for step in link.steps]
+
+    @property
     def needs(self) -> list[str]:
-        return list(dict.fromkeys([*(step for link in self.inputs.values() for step in link.steps), *self.after]))
+        return list(dict.fromkeys([*self.reads, *self.after]))
 
 
 def links(steps: str | Sequence[str], *outputs: str) -> dict[str, Link]:

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from embryoflow.pipelines import starts
-from embryoflow.pipelines.runs import Run
-from embryoflow.pipelines.steps import manifest_location
+from embryoflow.pipelines.runs import Run, manifest_location
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.store import Store
 
@@ -28,7 +29,7 @@ class _InUse:
     def by_others(cls, store: Store, forgotten: set[str]) -> "_InUse":
         used = cls(set(), set(), [])
         for run in (run for run in Run.all(store) if run.id not in forgotten):
-            records = [ending.manifest for node in run.plan.nodes if (ending := run.ending(node.name))]
+            records = [ending.manifest for ending in run.endings().values() if ending]
             used.folders.update(_folder_of(record) for record in records if record)
             # ingest's table points into one attempt of the toy, and not always this run's.
             used.folders.update(it.rsplit("/", 2)[0] for it in records if it and it.startswith("steps/toy/"))
@@ -65,6 +66,15 @@ def _unused(store: Store, forgotten: set[str]) -> tuple[Counter[str], _InUse]:
     return Counter({folder: size for folder, size in sizes.items() if not used.holds(folder)}), used
 
 
+def _hide(store: Store, attempt: str) -> bytes | None:
+    """Deletes its manifest, and returns what that held."""
+    with suppress(FileNotFoundError):
+        manifest = store.read(manifest_location(attempt))
+        store.delete(manifest_location(attempt))
+        return manifest
+    return None
+
+
 def prune(store: Store, names: Sequence[str], killed: bool = False, dry_run: bool = False) -> Pruning:
     runs = {run.id: run for run in (Run.open(store, name) for name in names)}
     if not killed and (running := [name for name, run in runs.items() if run.is_running()]):
@@ -76,18 +86,11 @@ def prune(store: Store, names: Sequence[str], killed: bool = False, dry_run: boo
         store.delete(f"runs/{name}/plan.json")
         store.remove(f"runs/{name}")
     # First the attempts are hidden. A run that began just before is then seen, and one that begins later sees none.
-    hidden = {}
-    for folder in sizes:
-        try:
-            hidden[folder] = store.read(manifest_location(folder))
-        except FileNotFoundError:
-            continue
-        store.delete(manifest_location(folder))
-    used, freed = _InUse.by_others(store, set(runs)), 0
-    for folder, size in sizes.items():
-        if not used.holds(folder):
-            store.remove(folder)
-            freed += size
-        elif folder in hidden:
-            store.write(manifest_location(folder), hidden[folder])
-    return Pruning(list(runs), freed, used.running)
+    hidden = dict(zip(sizes, store.each(partial(_hide, store), sizes), strict=True))
+    used = _InUse.by_others(store, set(runs))
+    for folder, manifest in hidden.items():
+        if manifest and used.holds(folder):
+            store.write(manifest_location(folder), manifest)
+    freed = [folder for folder in sizes if not used.holds(folder)]
+    list(store.each(store.remove, freed))
+    return Pruning(list(runs), sum(sizes[folder] for folder in freed), used.running)

@@ -3,13 +3,16 @@
 import secrets
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from embryoflow.pipelines.graph import Node
 from embryoflow.shared.artifact import FORMAT, Artifact, Manifest, Record
 from embryoflow.shared.errors import EmbryoflowError, suggest
 from embryoflow.shared.settings import Resources
 from embryoflow.shared.store import Store
+
+R = TypeVar("R", bound=Record)
+INTERRUPTED = "It was interrupted."
 
 
 class Start(Record):
@@ -44,11 +47,25 @@ class Submission(Record):
     url: str
 
 
+def manifest_location(attempt: str) -> str:
+    key, _, name = attempt.rpartition("/")
+    return f"{key}/manifests/{name}.json"
+
+
+def _read(kind: type[R], store: Store, location: str) -> R | None:
+    try:
+        return kind.model_validate_json(store.read(location))
+    except FileNotFoundError:
+        return None
+
+
 @dataclass
 class Run:
     store: Store
     id: str
     plan: Plan
+    # Of finished steps, whose records do not change.
+    _endings: dict[str, Ending] = field(default_factory=dict, repr=False)
     _manifests: dict[str, Manifest] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -60,15 +77,13 @@ class Run:
     @classmethod
     def all(cls, store: Store) -> list["Run"]:
         """Oldest first."""
-        found = [cls.find(store, name) for name in store.folders("runs")]
+        found = store.each(lambda name: cls.find(store, name), store.folders("runs"))
         return sorted(filter(None, found), key=lambda run: run.plan.created)
 
     @classmethod
     def find(cls, store: Store, name: str) -> "Run | None":
-        try:
-            return cls(store, name, Plan.model_validate_json(store.read(f"runs/{name}/plan.json")))
-        except FileNotFoundError:
-            return None
+        plan = _read(Plan, store, f"runs/{name}/plan.json")
+        return cls(store, name, plan) if plan else None
 
     @classmethod
     def open(cls, store: Store, name: str) -> "Run":
@@ -88,13 +103,21 @@ class Run:
         return nodes[name]
 
     def ending(self, step: str) -> Ending | None:
-        try:
-            return Ending.model_validate_json(self.store.read(f"runs/{self.id}/steps/{step}.json"))
-        except FileNotFoundError:
-            return None
+        ending = self._endings.get(step) or _read(Ending, self.store, f"runs/{self.id}/steps/{step}.json")
+        if ending and ending.manifest:
+            self._endings[step] = ending
+        return ending
+
+    def endings(self) -> dict[str, Ending | None]:
+        steps = [node.name for node in self.plan.nodes]
+        return dict(zip(steps, self.store.each(self.ending, steps), strict=True))
 
     def record(self, step: str, ending: Ending) -> None:
         self.store.write(f"runs/{self.id}/steps/{step}.json", ending.model_dump_json().encode())
+
+    def succeed(self, step: str, status: Literal["done", "cached"], manifest: Manifest) -> None:
+        self.record(step, ending := Ending(status=status, manifest=manifest_location(manifest.folder)))
+        self._endings[step], self._manifests[step] = ending, manifest
 
     def manifest(self, step: str) -> Manifest | None:
         if step not in self._manifests and (ending := self.ending(step)) and ending.manifest:
@@ -102,11 +125,11 @@ class Run:
         return self._manifests.get(step)
 
     def finished(self) -> dict[str, Manifest]:
-        return {node.name: manifest for node in self.plan.nodes if (manifest := self.manifest(node.name))}
+        found = self.store.each(lambda node: (node.name, self.manifest(node.name)), self.plan.nodes)
+        return {step: manifest for step, manifest in found if manifest}
 
     def unfinished(self) -> dict[str, Ending | None]:
-        endings = {node.name: self.ending(node.name) for node in self.plan.nodes}
-        return {name: ending for name, ending in endings.items() if not (ending and ending.manifest)}
+        return {step: ending for step, ending in self.endings().items() if not (ending and ending.manifest)}
 
     def pending(self) -> list[Node]:
         return [self.node(name) for name in self.unfinished() if name in self.plan.wanted]
@@ -133,10 +156,7 @@ class Run:
         self.store.write(f"runs/{self.id}/kubeflow.json", submission.model_dump_json().encode())
 
     def submission(self) -> Submission | None:
-        try:
-            return Submission.model_validate_json(self.store.read(f"runs/{self.id}/kubeflow.json"))
-        except FileNotFoundError:
-            return None
+        return _read(Submission, self.store, f"runs/{self.id}/kubeflow.json")
 
     def artifact(self, steps: tuple[str, ...], output: str) -> Artifact:
         manifests = [manifest for step in steps if (manifest := self.manifest(step))]

@@ -18,7 +18,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from embryoflow.pipelines.graph import Node
-from embryoflow.pipelines.runs import Ending, Run
+from embryoflow.pipelines.runs import INTERRUPTED, Ending, Run, manifest_location
 from embryoflow.pipelines.site import Site
 from embryoflow.shared.artifact import Artifact, Manifest, digest
 from embryoflow.shared.errors import EmbryoflowError
@@ -78,16 +78,11 @@ class Keyed:
         return None
 
 
-def manifest_location(attempt: str) -> str:
-    key, _, name = attempt.rpartition("/")
-    return f"{key}/manifests/{name}.json"
-
-
 def reuse(run: Run, keyed: Keyed) -> Manifest | None:
     """Records the step as cached, if it is."""
     manifest = None if keyed.node.name in run.plan.forced else keyed.finished()
     if manifest:
-        run.record(keyed.node.name, Ending(status="cached", manifest=manifest_location(manifest.folder)))
+        run.succeed(keyed.node.name, "cached", manifest)
     return manifest
 
 
@@ -142,7 +137,7 @@ def _work(run: Run, keyed: Keyed) -> None:
         versions=_versions(),
     )
     run.store.write(manifest_location(manifest.folder), manifest.model_dump_json().encode())
-    run.record(node.name, Ending(status="done", manifest=manifest_location(manifest.folder)))
+    run.succeed(node.name, "done", manifest)
     run.store.remove(checkpoints)
 
 
@@ -156,7 +151,7 @@ def on_record(run: Run, node: Node) -> Iterator[None]:
     except (Exception, KeyboardInterrupt) as error:
         expected = isinstance(error, EmbryoflowError | OSError | KeyboardInterrupt)
         with suppress(OSError, EmbryoflowError):  # a store that takes no record must not hide the first cause
-            run.fail(node.name, (str(error) or "It was interrupted.") if expected else traceback.format_exc())
+            run.fail(node.name, (str(error) or INTERRUPTED) if expected else traceback.format_exc())
         raise
 
 

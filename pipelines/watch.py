@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from embryoflow.pipelines.runs import Run
+from embryoflow.pipelines.runs import Ending, Run
+from embryoflow.shared.artifact import Manifest
 from embryoflow.shared.errors import some
 
 LOGGED_EVERY = 30  # seconds between progress lines, where they cannot overwrite each other
@@ -17,8 +18,7 @@ BEGINS = "The step begins."  # kfp's wrapper says so; what comes before is kfp's
 PROGRESS = re.compile(r": \d+/\d+ \w+, .* left")
 
 
-def step_line(run: Run, step: str) -> Text:
-    ending, manifest = run.ending(step), run.manifest(step)
+def step_line(run: Run, step: str, ending: Ending | None, manifest: Manifest | None) -> Text:
     status = ending.status if ending else "not run"
     line = Text.assemble((f"{status:8}", {"done": "green", "failed": "red"}.get(status, "dim")))
     line.append(step.ljust(max(len(node.name) for node in run.plan.nodes)))
@@ -40,8 +40,9 @@ class Watch(io.StringIO):
         self.logged = time.monotonic()
 
     def report_ended(self) -> None:
-        while self.waiting and self.run.manifest(self.waiting[0]):
-            self.console.print(step_line(self.run, self.waiting.popleft()), soft_wrap=True)
+        while self.waiting and (manifest := self.run.manifest(self.waiting[0])):
+            step = self.waiting.popleft()
+            self.console.print(step_line(self.run, step, self.run.ending(step), manifest), soft_wrap=True)
         self.live.update(Text(f"running {self.waiting[0]}" if self.waiting else ""))
 
     def write(self, text: str) -> int:

@@ -7,7 +7,6 @@ import pyarrow.parquet as pq
 
 from embryoflow.shared.artifact import Artifact
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.progress import in_threads
 from embryoflow.shared.tables import CROPS_PER_GROUP, ROW_BITS, part_number
 
 
@@ -42,5 +41,5 @@ class Crops:
         unique, which = np.unique(frames, return_inverse=True)
         parts, starts = np.unique(unique >> ROW_BITS, return_index=True)
         wanted = zip(parts.tolist(), np.split(unique % (1 << ROW_BITS), starts[1:]), strict=False)
-        jpegs = [jpeg for found in in_threads(lambda asked: self.rows(*asked), wanted) for jpeg in found]
+        jpegs = [jpeg for found in self.store.each(lambda asked: self.rows(*asked), wanted) for jpeg in found]
         return [jpegs[index] for index in which.ravel().tolist()]

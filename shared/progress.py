@@ -28,10 +28,13 @@ def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: i
     """`map` in threads, in order, and never more than a few items ahead of the reader."""
     threads = threads or cores()
     pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    pool = ThreadPoolExecutor(threads)
+    try:
         for item in items:
             pending.append(pool.submit(work, item))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

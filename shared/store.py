@@ -5,7 +5,7 @@ import io
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,11 +14,13 @@ from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import urlsplit
 
 from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.progress import Item, Result, cores, in_threads
 
 S3 = "s3://"
 CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 SESSION_TOKEN, CA_FILE = "AWS_SESSION_TOKEN", "SSL_CERT_FILE"
 RETRIES = 16  # which wait a little over a minute in all
+REQUESTS = 32  # under way at once, so that waiting for one answer holds nothing up
 
 
 class Entry(NamedTuple):
@@ -49,6 +51,10 @@ class Store:
         """With little patience, so that a wrong address, key or bucket is named at once."""
         if self.root.startswith(S3):
             next(_Bucket(self.endpoint, retries=3).folders(self.root), None)
+
+    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """`map` for work that reads or writes files: on every core, and with a server on more threads than that."""
+        return in_threads(work, items, max(cores(), REQUESTS if self.endpoint else 1))
 
     def read(self, location: str) -> bytes:
         backend, located = self._find(location)
@@ -182,7 +188,7 @@ class _Bucket:
             session_token=os.environ.get(SESSION_TOKEN),
             secure=address.scheme == "https",
             http_client=PoolManager(
-                maxsize=32,
+                maxsize=2 * REQUESTS,
                 timeout=Timeout(connect=10, read=300),
                 ca_certs=os.environ.get(CA_FILE) or certifi.where(),
                 retries=Retry(retries, backoff_factor=0.2, backoff_max=6, status_forcelist=[500, 502, 503, 504]),
@@ -245,8 +251,7 @@ class _Bucket:
             self.client.remove_object(bucket, key)
 
     def remove(self, folder: str) -> None:
-        for entry in list(self.list(folder)):
-            self.delete(f"{folder}/{entry.name}")
+        list(in_threads(self.delete, [f"{folder}/{entry.name}" for entry in self.list(folder)], REQUESTS))
 
 
 class _RangedFile(io.RawIOBase):

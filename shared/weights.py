@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -96,9 +97,15 @@ def licence(folder: Path | None) -> str | None:
     return stated[1] if stated else None
 
 
+@cache
+def _checksum(path: Path, size: int, changed: int) -> str:
+    """Hundreds of a study's steps start from the same gigabyte."""
+    return checksum(path)
+
+
 def folder_digest(folder: Path | None) -> str:
     files = [folder / name for name in (CONFIG, TENSORS, SEEN_FILE)] if folder else []
-    return digest([checksum(path) for path in files if path.exists()])
+    return digest([_checksum(path, path.stat().st_size, path.stat().st_ctime_ns) for path in files if path.exists()])
 
 
 def patients_seen(folder: Path | None) -> list[str]:

@@ -15,7 +15,6 @@ import torch
 from embryoflow.shared import imaging
 from embryoflow.shared.outline import Outline, outline, spread_out
 from embryoflow.shared.pictures import Picture, read_picture
-from embryoflow.shared.progress import in_threads
 from embryoflow.shared.segmenter import Segmenter
 from embryoflow.shared.settings import Cropping
 from embryoflow.shared.store import Store
@@ -113,7 +112,7 @@ class Cropper:
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
-            yield from in_threads(self._crop_stacks, _batches(ordered))
+            yield from self.store.each(self._crop_stacks, _batches(ordered))
         finally:
             torch.set_num_threads(threads)
 

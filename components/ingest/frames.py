@@ -47,9 +47,10 @@ def read_frames(source: Source, files: pd.DataFrame) -> tuple[pd.DataFrame, pd.S
 def _side_files(source: Source, files: pd.DataFrame, suffix: str, columns: list[str], store: Store) -> pd.DataFrame:
     """Nantes keeps one small CSV for each embryo. Rows whose last cell is no number are headers."""
     found = [pd.DataFrame(columns=["embryo", *columns])]
-    for name in files["name"][files["name"].str.endswith(suffix)]:
+    names = files["name"][files["name"].str.endswith(suffix)]
+    for name, data in zip(names, store.each(store.read, f"{source.images}/" + names), strict=True):
         try:
-            table = pd.read_csv(io.BytesIO(store.read(f"{source.images}/{name}")), names=columns, dtype="str")
+            table = pd.read_csv(io.BytesIO(data), names=columns, dtype="str")
             table = table[pd.to_numeric(table[columns[-1]], errors="coerce").notna()]
             table = table.astype({column: float for column in columns if column != "stage"})
         except ValueError as error:

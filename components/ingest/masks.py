@@ -3,6 +3,8 @@
 import io
 import json
 from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
 
 import cv2
 import numpy as np
@@ -30,7 +32,8 @@ def _from_polygons(data: bytes, label: str) -> np.ndarray:
     return mask > 0
 
 
-def read_mask(path: str, masks: Masks, image: np.ndarray | None, store: Store) -> bytes:
+def _read_mask(masks: Masks, store: Store, frame: Any) -> bytes:
+    path, image = frame.mask, read_picture(store, frame.path, frame.size).grey
     data = store.read(path)
     try:
         if path.lower().endswith(".json"):
@@ -69,9 +72,6 @@ def read_masks(source: Source, frames: pd.DataFrame, store: Store, left: LeftOut
                 f"{some(unclear['mask'].unique(), 2)}: masks and frames do not pair off. Add {{frame}} to the pattern."
             )
         left.add("masks", "no image", table["mask"][~table["mask"].isin(paired["mask"])].drop_duplicates())
-        pngs = [
-            read_mask(mask, masks, read_picture(store, image, size).grey, store)
-            for mask, image, size in paired[["mask", "path", "size"]].to_numpy()
-        ]
+        pngs = list(store.each(partial(_read_mask, masks, store), paired.itertuples()))
         found.append(paired[["path", "embryo"]].assign(name=name, png=pngs))
     return pd.concat(found, ignore_index=True)

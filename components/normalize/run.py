@@ -6,11 +6,11 @@ import pandas as pd
 
 from embryoflow.shared import tables
 from embryoflow.shared.pictures import Picture, read_picture, require_mostly_usable
-from embryoflow.shared.progress import in_threads, progress
+from embryoflow.shared.progress import progress
 from embryoflow.shared.step import Sharded, Step
 from embryoflow.shared.store import Store
 
-CHUNK = 64
+CHUNK = 32
 
 
 def measure(frames: pd.DataFrame, store: Store) -> pd.DataFrame:
@@ -18,7 +18,7 @@ def measure(frames: pd.DataFrame, store: Store) -> pd.DataFrame:
         return [read_picture(store, path, size)._replace(grey=None) for path, size in files]
 
     files = list(zip(frames["path"].tolist(), frames["size"].tolist(), strict=True))
-    chunks = in_threads(measured, (files[start : start + CHUNK] for start in range(0, len(files), CHUNK)))
+    chunks = store.each(measured, (files[start : start + CHUNK] for start in range(0, len(files), CHUNK)))
     return frames.join(pd.DataFrame(chain.from_iterable(chunks), frames.index).drop(columns="grey"))
 
 

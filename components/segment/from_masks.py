@@ -14,7 +14,6 @@ from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.patients import SEEN_FILE, may_learn_from, seeded_share, seen_file
 from embryoflow.shared.pictures import read_picture
-from embryoflow.shared.progress import in_threads
 from embryoflow.shared.segmenter import Design, Segmenter
 from embryoflow.shared.step import Step
 from embryoflow.shared.training import in_batches
@@ -47,7 +46,7 @@ def train(step: Step[SegmentSettings]) -> None:
         assert grey is not None
         return example(design, grey, imaging.unpack(frame.png))
 
-    examples = np.stack(list(in_threads(prepared, frames.itertuples())))
+    examples = np.stack(list(step.store.each(prepared, frames.itertuples())))
     groups = sorted(set(frames["group"]), key=lambda group: seeded_share(group, f"masks {settings.seed}"))
     held_out = frames["group"].isin(groups[: max(1, round(HELD_OUT * len(groups)))]).to_numpy()
     losses = ["bce"] if settings.method == "femi" else ["weighted_hinge", "hinge"][: 1 + settings.ablation]

@@ -18,13 +18,16 @@ def _mount_of(path: str, cluster: Kubeflow) -> str | None:
     return next((mount for mount in cluster.volumes.values() if Path(path).is_relative_to(mount)), None)
 
 
-def only_pods_see(paths: list[str], cluster: Kubeflow) -> list[str]:
-    """The paths on volumes that are not mounted on this machine."""
-    return [path for path in paths if (mount := _mount_of(path, cluster)) and not Path(mount).exists()]
+def seen_from_here(paths: list[str], site: Site) -> bool:
+    """False if some lie on a volume that is not mounted on this machine."""
+    mounts = [_mount_of(path, site.kubeflow) for path in paths] if site.kubeflow else []
+    return all(Path(mount).exists() for mount in mounts if mount)
 
 
 def require_visible(paths: list[str], site: Site) -> None:
-    assert site.kubeflow
+    """Refuses what the site's cluster, if it has one, cannot see."""
+    if not site.kubeflow:
+        return
     store, problems = store_for_pods(site), Problems()
     for path in (store.root, *paths):
         if not path.startswith(S3) and not _mount_of(path, site.kubeflow):
