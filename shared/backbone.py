@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from embryoflow.shared import encoders
 from embryoflow.shared.artifact import Artifact
-from embryoflow.shared.devices import autocast, device
+from embryoflow.shared.devices import autocast, device, unfuse_attention
 from embryoflow.shared.encoders import Architecture
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.settings import Blocks
@@ -72,6 +72,7 @@ class Backbone(nn.Module):
             probe = torch.rand(1, 16 if view == "clip" else 1, 32, 32, generator=torch.Generator().manual_seed(0))
             self.top = _detach_top(network, blocks, self._arranged(probe), architecture.name)
         self.trunk.requires_grad_(False)
+        unfuse_attention(self.top, architecture.size)
         self.to(device())
         if view != "clip":
             self.to(memory_format=torch.channels_last)

@@ -4,7 +4,10 @@ import os
 from functools import cache
 
 import torch
+from torch import nn
 from torch.backends import mkldnn
+
+SMALL = 256  # pixels a side, up to which a block's attention weights take less memory than the rest of it
 
 
 @cache
@@ -29,3 +32,11 @@ def in_bfloat16(precision: str) -> bool:
 
 def autocast(precision: str = "auto") -> torch.autocast:
     return torch.autocast(device().type, torch.bfloat16, enabled=in_bfloat16(precision))
+
+
+def unfuse_attention(learning: nn.Module, size: int, precision: str = "auto") -> None:
+    """On a CPU in bfloat16, fused attention's backward pass takes 4 to 10 times as long as timm's plain one."""
+    if device().type == "cpu" and in_bfloat16(precision) and size <= SMALL:
+        for module in learning.modules():
+            if hasattr(module, "fused_attn"):
+                module.fused_attn = False  # type: ignore[assignment]

@@ -41,7 +41,7 @@ def joined() -> Iterator[Ranks]:
     dist.destroy_process_group()
 
 
-def transformer_blocks(model: nn.Module) -> list[Any]:
+def transformer_blocks(model: nn.Module) -> list[nn.Module]:
     return [module for module in model.modules() if isinstance(module, Block | SwinTransformerBlock)]
 
 

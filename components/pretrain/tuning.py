@@ -4,21 +4,14 @@ import torch
 
 from embryoflow.components.pretrain.objective import Objective
 from embryoflow.components.pretrain.ranks import transformer_blocks
-from embryoflow.shared.devices import device, in_bfloat16
-
-SHORT = 256  # pixels a side, up to which a block's attention weights take less memory than the rest of it
+from embryoflow.shared.devices import device, unfuse_attention
 
 
 def tune(objective: Objective, precision: str) -> None:
-    if device().type == "cuda":
-        _compile(objective)
-    elif in_bfloat16(precision) and objective.architecture.size <= SHORT:
-        for block in transformer_blocks(objective):
-            block.attn.fused_attn = False  # on a CPU, the fused backward pass takes 4 to 10 times as long in bfloat16
-
-
-def _compile(objective: Objective) -> None:
-    """Blocks of one shape share one compilation, so this takes seconds where the whole model takes minutes."""
+    """On a GPU, blocks of one shape share one compilation: seconds, where the whole model takes minutes."""
+    unfuse_attention(objective, objective.architecture.size, precision)
+    if device().type != "cuda":
+        return
     torch._dynamo.config.recompile_limit = 64
     for block in transformer_blocks(objective):
         block.compile(dynamic=False)

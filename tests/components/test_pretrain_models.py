@@ -10,7 +10,9 @@ from embryoflow.components.pretrain.loop import rate_at
 from embryoflow.components.pretrain.objective import random_resized_crop
 from embryoflow.components.pretrain.run import build
 from embryoflow.components.pretrain.spec import PretrainSettings
+from embryoflow.components.pretrain.tuning import tune
 from embryoflow.shared.backbone import load_backbone
+from embryoflow.shared.devices import autocast, device
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.features import as_images
 from embryoflow.shared.huggingface import from_huggingface, to_huggingface
@@ -50,6 +52,20 @@ def test_loss_and_gradients_match_transformers(normalize, tmp_path):
     assert len(learned) == len(theirs) - 2  # the two position tables are fixed
     for name, gradient in learned.items():
         assert (gradient - theirs[name]).norm() <= 1e-3 * theirs[name].norm(), name
+
+
+def test_a_tuned_objective_in_bfloat16_has_the_gradients_of_a_plain_one_in_float32():
+    images, noise = torch.rand(8, 64, 64, device=device()), torch.rand(8, 16, device=device())
+
+    def gradients(objective, precision):
+        with autocast(precision):
+            loss = objective(images, noise)
+        loss.backward()
+        return torch.cat([it.grad.flatten() for name, it in objective.named_parameters() if "attn.qkv" in name])
+
+    tune(tuned := build(TINY).to(device()), "bfloat16")
+    expected = gradients(build(TINY).to(device()), "float32")
+    assert (gradients(tuned, "bfloat16") - expected).norm() < 0.03 * expected.norm()
 
 
 def test_an_export_loads_in_transformers_and_timm_and_back_here(tmp_path):
