@@ -112,10 +112,12 @@ class Artifact:
         self._verify(name, checksum(path))
         return path
 
+    def fetch_all(self, scratch: Path) -> list[Path]:
+        return list(self.store.each(lambda name: self.fetch(scratch, name), self.files))
+
     def folder(self, scratch: Path) -> Path:
         """A local path of an output that is a flat folder."""
-        paths = [self.fetch(scratch, name) for name in self.files]
-        return paths[0].parent
+        return self.fetch_all(scratch)[0].parent
 
     def part(self, name: str, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         import pyarrow.parquet as pq
@@ -123,7 +125,7 @@ class Artifact:
         return pq.ParquetFile(io.BytesIO(self.read(name))).read(columns).to_pandas()
 
     def parts(self, columns: Sequence[str] | None = None) -> Iterator["pd.DataFrame"]:
-        return (self.part(name, columns) for name in self.files)
+        return self.store.each(lambda name: self.part(name, columns), self.files)
 
     def table(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         import pandas as pd

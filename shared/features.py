@@ -39,7 +39,7 @@ def features_name(first_frame: int) -> str:
 
 class StoredFeatures:
     def __init__(self, artifact: Artifact, scratch: Path) -> None:
-        self.paths = {int(Path(name).stem): artifact.fetch(scratch, name) for name in artifact.names}
+        self.paths = {int(path.stem): path for path in artifact.fetch_all(scratch)}
 
     def hold(self, frames: np.ndarray) -> Fetch:
         """Files are mapped, not read, so only what is asked for takes up memory."""

@@ -32,7 +32,7 @@ def test_no_component_imports_another_and_nothing_imports_upwards():
         ("kfp", "pipelines/kubeflow"),
         ("kubernetes", "pipelines/kubeflow/trainjob.py"),
         ("docker", "pipelines/containers.py"),
-        ("minio", "shared/store.py"),
+        ("minio", "shared/bucket.py"),
     ],
 )
 def test_one_module_knows_each_service(library, owner):

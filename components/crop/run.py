@@ -16,7 +16,7 @@ def run(step: Step[CropSettings]) -> None:
     segmenter = Segmenter.load(step.inputs["segmenter"].folder(step.scratch) / TENSORS)
     cropper, review = Cropper(segmenter, step.settings, step.store), Review()
     names = step.settings.share(step.inputs["frames"])
-    total = sum(len(step.inputs["frames"].part(name, ["frame"])) for name in names)
+    total = sum(step.store.each(lambda name: len(step.inputs["frames"].part(name, ["frame"])), names))
     with progress(step.name, total, "frames") as bar:
         for name in names:
             part = tables.part_number(name)

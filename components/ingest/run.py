@@ -34,15 +34,12 @@ def source_files(source: Source, store: Store) -> pd.DataFrame:
     """Videos that have not been unpacked yet are listed by their headers, which is enough for a check."""
     if source.layout != "video":
         return list_files(store, source.images)
-    with tempfile.TemporaryDirectory() as folder:
-        names = video.list_videos(store, source.images)
-        return pd.concat(
-            [
-                video.announced_frames(store.fetch(f"{source.images}/{name}", Path(folder, "copy")), name)
-                for name in names
-            ],
-            ignore_index=True,
-        )
+
+    def announced(name: str) -> pd.DataFrame:
+        with tempfile.TemporaryDirectory() as folder:
+            return video.announced_frames(store.fetch(f"{source.images}/{name}", Path(folder, "copy")), name)
+
+    return pd.concat(store.each(announced, video.list_videos(store, source.images)), ignore_index=True)
 
 
 def read_source(source: Source, files: pd.DataFrame, settings: IngestSettings, store: Store, left: LeftOut) -> Intake:

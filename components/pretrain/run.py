@@ -35,8 +35,7 @@ def open_stream(step: Step[PretrainSettings], role: str, embryos: pd.Index) -> S
     boxes, settings = step.inputs["boxes"], step.settings
     names = {tables.part_number(name): name for name in boxes.names}
     sizes = {}
-    for part, name in names.items():
-        table = boxes.part(name, frames.COLUMNS)
+    for part, table in zip(names, boxes.parts(frames.COLUMNS), strict=True):
         rows = frames.wanted_rows(table, embryos, settings)
         sizes[part] = len(rows)
         step.counts.update({role: len(rows), "without hours": int(table["hours"].iloc[rows].isna().sum())})

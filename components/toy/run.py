@@ -71,7 +71,6 @@ def run(step: Step[ToySettings]) -> None:
     pool = ProcessPoolExecutor(cores(), initializer=_end_with_parent)
     with pool, progress(step.name, len(embryos), "embryos") as bar:
         for files in pool.map(partial(film, step.settings), clinics, embryos, chunksize=4):
-            for name, data in files.items():
-                step.write(f"export/{name}", data)
+            list(step.store.each(lambda file: step.write(f"export/{file[0]}", file[1]), files.items()))
             bar.update()
     step.counts.update(patients=step.settings.patients, embryos=len(embryos))

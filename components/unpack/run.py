@@ -4,7 +4,7 @@ import pandas as pd
 
 from embryoflow.components.unpack.spec import UnpackSettings
 from embryoflow.shared import tables
-from embryoflow.shared.progress import in_threads, progress
+from embryoflow.shared.progress import progress
 from embryoflow.shared.step import Step
 from embryoflow.shared.video import list_videos, unpack_video
 
@@ -21,7 +21,7 @@ def run(step: Step[UnpackSettings]) -> None:
         return listing
 
     with progress(step.name, len(names), "videos") as bar:
-        for listing in in_threads(unpack, range(len(names))):
+        for listing in step.store.each(unpack, range(len(names))):
             listings.append(listing)
             bar.update()
     step.write_table("listing", pd.concat(listings), tables.LISTING)

@@ -1,10 +1,12 @@
 import subprocess
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import pytest
 
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.store import Store
-from tests.servers import free_port, minio_server
+from tests.servers import CREDENTIALS, free_port, minio_server
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -56,6 +58,32 @@ def test_s3_has_no_default_server():
 def test_a_missing_bucket_is_named(minio):
     with pytest.raises(EmbryoflowError, match="NoSuchBucket"):
         Store("s3://absent", minio).write("key", b"")
+
+
+class BreakingOff(BaseHTTPRequestHandler):
+    """An S3 server whose one object comes whole only every third time."""
+
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("Content-Length", "10")
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.server.downloads += "location" not in self.path
+        whole = b"<a>ab</a> " if "location" in self.path else b"0123456789"
+        self.wfile.write(whole[:4] if self.server.downloads % 3 else whole)
+
+
+def test_a_download_that_breaks_off_is_begun_again(tmp_path, monkeypatch):
+    for name, value in CREDENTIALS.items():
+        monkeypatch.setenv(name, value)
+    with HTTPServer(("127.0.0.1", 0), BreakingOff) as server:
+        server.downloads, store = 0, Store("s3://study", f"http://127.0.0.1:{server.server_port}")
+        Thread(target=server.serve_forever, daemon=True).start()
+        assert store.read("key") == store.fetch("key", tmp_path / "copy").read_bytes() == b"0123456789"
+        server.shutdown()
+    assert server.downloads == 6
 
 
 def test_a_private_ca_is_trusted_only_when_it_is_named(minio, tmp_path, monkeypatch):
