@@ -50,7 +50,7 @@ def spread(model: nn.Module, ranks: Ranks, sharding: str) -> nn.Module:
     if ranks.world == 1:
         return model
     if sharding == "ddp":
-        return DistributedDataParallel(model, gradient_as_bucket_view=True, broadcast_buffers=False)
+        return DistributedDataParallel(model, gradient_as_bucket_view=True)
     from torch.distributed.fsdp import fully_shard
 
     for module in [*transformer_blocks(model), model]:

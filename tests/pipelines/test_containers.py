@@ -82,8 +82,7 @@ def composed(engine, tmp_path):
     shutil.copy(program("minio"), write(tmp_path / "image/Dockerfile", "FROM base\nCOPY minio /usr/bin/\n").parent)
     engine("docker", "build", "--tag", "minio", tmp_path / "image")
     compose = ["env", "MINIO_IMAGE=minio", program("docker-compose"), "--file", "docker/compose.yaml"]
-    engine(*compose, "up", "--detach", "--pull", "never")
-    eventually(lambda: engine.call("bash", "-c", ": < /dev/tcp/127.0.0.1/9000").returncode == 0)
+    engine(*compose, "up", "--wait", "--pull", "never")
     yield
     engine(*compose, "down", "--volumes")
 
