@@ -9,6 +9,8 @@ from embryoflow.shared.artifact import Artifact
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.tables import CROPS_PER_GROUP, ROW_BITS, part_number
 
+READERS = 8  # threads that keep a network fed. They mostly wait for the store, so they may outnumber the cores
+
 
 class Crops:
     """Safe to share between threads."""

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from embryoflow.components.embed.spec import EmbedSettings
 from embryoflow.shared.backbone import load_backbone, start_folder
-from embryoflow.shared.crops import Crops
+from embryoflow.shared.crops import READERS, Crops
 from embryoflow.shared.devices import device
 from embryoflow.shared.features import as_images, features_name
 from embryoflow.shared.imaging import OK
@@ -45,7 +45,7 @@ def run(step: Step[EmbedSettings]) -> None:
     with progress(step.name, step.counts["frames"], "frames") as bar:
         for part in parts:
             done: list[tuple[np.ndarray, Tensor]] = []
-            for frames, images in in_threads(read, in_batches(part, batch)):
+            for frames, images in in_threads(read, in_batches(part, batch), READERS):
                 done.append((frames, backbone.frozen(images[:, None])[:, 0]))
                 bar.update(len(frames))
                 if frames[-1] == part[-1] or len(done) * done[0][1].nbytes > FILE_BYTES:

@@ -14,13 +14,13 @@ from embryoflow.components.pretrain.ranks import Ranks, accumulating, gathered, 
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.components.pretrain.stream import Stream
 from embryoflow.components.pretrain.tuning import tune
+from embryoflow.shared.crops import READERS
 from embryoflow.shared.devices import autocast, device
 from embryoflow.shared.encoders import below
-from embryoflow.shared.progress import cores, in_threads
+from embryoflow.shared.progress import in_threads
 from embryoflow.shared.settings import Resources
 
 VALIDATION_EPOCH = 0  # training epochs count from 1, so validation has an order and masks of its own
-READERS = 6
 
 
 class Piece(NamedTuple):
@@ -66,7 +66,7 @@ class Trainer:
     def batches(self, stream: Stream, epoch: int, numbers: Iterable[int]) -> Iterator[list[Piece]]:
         """Read and decoded ahead, in threads. The time spent waiting for them adds up in `waited`."""
         asked = time.perf_counter()
-        for pieces in in_threads(lambda batch: self._read(stream, epoch, batch), numbers, min(cores(), READERS)):
+        for pieces in in_threads(lambda batch: self._read(stream, epoch, batch), numbers, READERS):
             self.waited += time.perf_counter() - asked
             yield pieces
             asked = time.perf_counter()
