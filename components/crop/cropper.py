@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
+from threading import Semaphore
 from typing import Any, NamedTuple
 
 import cv2
@@ -15,6 +16,7 @@ import torch
 from embryoflow.shared import imaging
 from embryoflow.shared.outline import Outline, outline, spread_out
 from embryoflow.shared.pictures import Picture, read_picture
+from embryoflow.shared.progress import cores
 from embryoflow.shared.segmenter import Segmenter
 from embryoflow.shared.settings import Cropping
 from embryoflow.shared.store import Store
@@ -40,6 +42,7 @@ class Cropper:
     segmenter: Segmenter
     settings: Cropping
     store: Store
+    _core: Semaphore = field(default_factory=lambda: Semaphore(cores()))  # more threads than that may read
 
     def read(self, frame: Any) -> Picture:
         """Brightness is measured here unless normalize has done so."""
@@ -99,11 +102,12 @@ class Cropper:
         """The readable plane nearest the centre decides the box of its whole stack."""
         pictures = [[self.read(frame) for frame in stack] for stack in stacks]
         guides = [next((plane for plane in planes if plane.grey is not None), planes[0]) for planes in pictures]
-        return [
-            self._cut(frame.Index, picture, found)
-            for stack, planes, found in zip(stacks, pictures, self.outlines(guides), strict=True)
-            for frame, picture in zip(stack, planes, strict=True)
-        ]
+        with self._core:
+            return [
+                self._cut(frame.Index, picture, found)
+                for stack, planes, found in zip(stacks, pictures, self.outlines(guides), strict=True)
+                for frame, picture in zip(stack, planes, strict=True)
+            ]
 
     def crop(self, frames: pd.DataFrame) -> Iterator[list[Crop]]:
         """Batches of crops, stack by stack. Each thread runs the whole chain, the network too, on one core."""
@@ -116,9 +120,12 @@ class Cropper:
         finally:
             torch.set_num_threads(threads)
 
-    def tile(self, frame: Any, side: int = 144) -> np.ndarray:
-        """The frame with its outline and status, for a contact sheet."""
-        picture, tile = self.read(frame), np.zeros((side, side, 3), np.uint8)
+    def tiles(self, frames: pd.DataFrame) -> list[np.ndarray]:
+        """Each frame with its outline and status, for a contact sheet."""
+        return [self._tile(picture) for picture in self.store.each(self.read, frames.itertuples())]
+
+    def _tile(self, picture: Picture, side: int = 144) -> np.ndarray:
+        tile = np.zeros((side, side, 3), np.uint8)
         (found,) = self.outlines([picture])
         colour = (90, 220, 90) if found.status == imaging.OK else (60, 140, 255)
         if picture.grey is not None:

@@ -39,11 +39,7 @@ class Review:
 
     def sheets(self, cropper: Cropper) -> dict[str, bytes]:
         chosen = {} if self.kept is None else {"random": _random(self.kept), "least_certain": _least_certain(self.kept)}
-        return {
-            name: imaging.contact_sheet([cropper.tile(frame) for frame in frames.itertuples()])
-            for name, frames in chosen.items()
-            if len(frames)
-        }
+        return {name: imaging.contact_sheet(cropper.tiles(frames)) for name, frames in chosen.items() if len(frames)}
 
     def require_mostly_usable(self) -> None:
         if self.kept is not None:
