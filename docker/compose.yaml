@@ -16,7 +16,10 @@ services:
         - CMD
         - bash
         - -c
-        - exec 3<> /dev/tcp/127.0.0.1/9000 && printf 'GET /minio/health/cluster HTTP/1.0\r\n\r\n' >&3 && read _ code _ <&3 && ((code == 200))
+        - >-
+          exec 3<> /dev/tcp/127.0.0.1/9000
+          && printf 'GET /minio/health/cluster HTTP/1.0\r\nHost: localhost\r\n\r\n' >&3
+          && read _ code _ <&3 && ((code == 200))
       interval: 3s
       retries: 20
     volumes: [store:/data]
