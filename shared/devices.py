@@ -35,7 +35,7 @@ def autocast(precision: str = "auto") -> torch.autocast:
 
 
 def unfuse_attention(learning: nn.Module, size: int, precision: str = "auto") -> None:
-    """On a CPU in bfloat16, fused attention's backward pass takes 4 to 10 times as long as timm's plain one."""
+    """On a CPU in bfloat16, fused attention's backward pass takes 3 to 13 times as long as timm's plain one."""
     if device().type == "cpu" and in_bfloat16(precision) and size <= SMALL:
         for module in learning.modules():
             if hasattr(module, "fused_attn"):
