@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
@@ -14,7 +15,7 @@ import pandas as pd
 import torch
 
 from embryoflow.shared import imaging
-from embryoflow.shared.outline import Outline, outline, spread_out
+from embryoflow.shared.outline import MIN_AREA, SEVERAL, Outline, outline, spread_out
 from embryoflow.shared.pictures import Picture, read_picture
 from embryoflow.shared.progress import cores
 from embryoflow.shared.segmenter import Segmenter
@@ -22,6 +23,7 @@ from embryoflow.shared.settings import Cropping
 from embryoflow.shared.store import Store
 
 SMALL = 0.4  # of the picture's longer side
+TINY = 0.25  # of it; the thumbnail may show the network one such embryo and hide the next
 STACKS_AT_ONCE = 8  # the network's maps then stay in a core's cache
 BYTES_AT_ONCE = 4_000_000  # of files, so that a few very large pictures do not fill the memory
 
@@ -57,15 +59,16 @@ class Cropper:
         if not pictures:
             return
         design = self.segmenter.design
-        probabilities = self.segmenter.probabilities([design.thumbnail(*picture) for picture in pictures])
-        for (grey, _, _), probability in zip(pictures, probabilities, strict=True):
+        thumbnails = [design.thumbnail(*picture) for picture in pictures]
+        probabilities = self.segmenter.probabilities(thumbnails)
+        for (grey, _, _), thumbnail, probability in zip(pictures, thumbnails, probabilities, strict=True):
             height, width = design.extent(grey.shape)
-            status, certainty, contour = outline(probability[:height, :width])
+            status, certainty, contour = outline(probability[:height, :width], thumbnail[:height, :width])
             yield Outline(status, certainty, None if contour is None else spread_out(contour) / (width, height))
 
     def _look_closer(self, grey: np.ndarray, found: Outline) -> Outline:
         """A small embryo's zona is lost in the thumbnail, so the shipped network looks again, at a window around it."""
-        if found.status != imaging.OK or found.contour is None or self.segmenter.design.network != "small":
+        if found.status != imaging.OK or found.contour is None:
             return found
         extent = np.array(grey.shape[::-1])
         low, high = found.contour.min(axis=0) * extent, found.contour.max(axis=0) * extent
@@ -75,14 +78,36 @@ class Cropper:
         window = grey[start[1] : stop[1], start[0] : stop[0]]
         with suppress(imaging.BadFrame):
             (closer,) = self._look([(window, *imaging.brightness(window))])
+            if closer.status == SEVERAL:
+                return closer
             if closer.status == imaging.OK and closer.contour is not None:
                 return closer._replace(contour=(closer.contour * (stop - start) + start) / extent)
         return found
 
+    def _look_finer(self, grey: np.ndarray, gain: float, offset: float) -> Outline:
+        """Runs the network on a thumbnail of twice the side, where small embryos stand apart."""
+        finer = copy(self.segmenter)  # shares the weights
+        finer.design = design = finer.design.model_copy(update={"size": 2 * finer.design.size})
+        thumbnail = design.thumbnail(grey, gain, offset)
+        (probability,) = finer.probabilities([thumbnail])
+        height, width = design.extent(grey.shape)
+        return outline(probability[:height, :width], thumbnail[:height, :width], MIN_AREA / 4)
+
+    def _look_again(self, picture: Picture, found: Outline) -> Outline:
+        """Searches a doubtful picture for embryos that the thumbnail hid, and refines a small embryo's outline."""
+        assert picture.grey is not None
+        if self.segmenter.design.network != "small":
+            return found
+        if _may_hide_embryos(found, picture.grey.shape):
+            finer = self._look_finer(picture.grey, picture.gain, picture.offset)
+            if finer.status == SEVERAL:
+                return finer
+        return self._look_closer(picture.grey, found)
+
     def outlines(self, pictures: list[Picture]) -> list[Outline]:
         found = self._look([(it.grey, it.gain, it.offset) for it in pictures if it.grey is not None])
         return [
-            Outline(picture.status, np.nan) if picture.grey is None else self._look_closer(picture.grey, next(found))
+            Outline(picture.status, np.nan) if picture.grey is None else self._look_again(picture, next(found))
             for picture in pictures
         ]
 
@@ -138,6 +163,16 @@ class Cropper:
         tile[-15:, : 8 * len(caption) + 4] //= 4
         cv2.putText(tile, caption, (3, side - 4), cv2.FONT_HERSHEY_SIMPLEX, 0.4, colour, 1, cv2.LINE_AA)
         return tile
+
+
+def _may_hide_embryos(found: Outline, shape: tuple[int, ...]) -> bool:
+    """Tells whether an outline is tiny, doubtful, or fills the picture to its corners, as a mosaic's does."""
+    if found.contour is None:
+        return found.status != SEVERAL and found.certainty < 0.99  # not a plainly empty well
+    side = (np.ptp(found.contour, axis=0) * shape[::-1]).max() / max(shape)
+    if side < SMALL:
+        return side < TINY or found.certainty < 0.8
+    return found.certainty < 0.6 or cv2.contourArea(found.contour.astype(np.float32)) > 0.9
 
 
 def _batches(ordered: pd.DataFrame) -> Iterator[list[list[Any]]]:
