@@ -1,12 +1,14 @@
 """embryoflow from Python. Each function is the command of the same name, and raises EmbryoflowError."""
 
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from embryoflow.pipelines import engine, graph, pruning, starts
 from embryoflow.pipelines.kubeflow import reach
+from embryoflow.pipelines.outputs import refuse_foreign_file
 from embryoflow.pipelines.pruning import Pruning
 from embryoflow.pipelines.recipe import RECIPES, Recipe, as_data, load_recipe, parse_recipe
 from embryoflow.pipelines.runs import Plan, Run
@@ -14,7 +16,7 @@ from embryoflow.pipelines.site import Site, load_site
 from embryoflow.pipelines.tools import compare, crop, init, score
 from embryoflow.pipelines.worker import plan_of
 from embryoflow.shared.artifact import Artifact, Manifest
-from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.errors import Damaged, EmbryoflowError
 from embryoflow.shared.store import Store
 
 if TYPE_CHECKING:
@@ -61,8 +63,8 @@ def check(recipe: Path | str, site: Where = None, overrides: Sequence[str] = ())
     if not reach.seen_from_here(loaded.outside_paths, place):
         raise EmbryoflowError("Only the cluster sees some of the files. Mount its volumes here to check them.")
     nodes, store = graph.build_graph(loaded, place.resources.shards), place.open_store()
-    cached = engine.cached_steps(nodes, store)
-    findings = check_data(loaded, store, _toy(cached, store))
+    cached = engine.cached_steps(nodes, store, place.resources)
+    findings = check_data(loaded, store, _toy(cached, store), look=True)
     findings.steps = {node.name: node.name in cached for node in nodes}
     return findings
 
@@ -72,7 +74,7 @@ def _begin(recipe: Recipe, site: Site, until: str | None) -> Run:
     checkable = reach.seen_from_here(recipe.outside_paths, site)
     nodes, store = graph.build_graph(recipe, site.resources.shards), site.open_store()
     nodes = graph.upstream(nodes, graph.named(nodes, until)) if until else nodes
-    cached = engine.cached_steps(nodes, store) if checkable else {}
+    cached = engine.cached_steps(nodes, store, site.resources) if checkable else {}
     if checkable and len(cached) < len(nodes):
         from embryoflow.pipelines.checks import check_data
 
@@ -115,10 +117,10 @@ def demo(site: Where = None, quiet: bool = False) -> Run:
     return run(SMOKE, site, quiet=quiet)
 
 
-def _kept(parent: Run, plan: Plan, step: str) -> dict[str, Manifest]:
+def _kept(parent: Run, unchanged: list[graph.Node], plan: Plan, step: str) -> dict[str, Manifest]:
     """The parent's steps that a rerun leaves as they are. They must be all that it needs."""
     reached = graph.downstream(plan.nodes, plan.forced)
-    changed = {node.name for node in plan.nodes if node not in parent.plan.nodes}
+    changed = {node.name for node in plan.nodes if node not in unchanged}
     stale, finished = reached | graph.downstream(plan.nodes, changed), parent.finished()
     kept = {node.name: finished[node.name] for node in plan.nodes if node.name in finished.keys() - stale}
     for node in graph.upstream(plan.nodes, plan.wanted):
@@ -146,10 +148,13 @@ def rerun(
     reached = graph.downstream(plan.nodes, forced) if downstream else forced
     wanted = [node.name for node in plan.nodes if node.name in reached]
     plan = plan.model_copy(update={"parent": parent.id, "forced": sorted(forced), "wanted": wanted})
-    child = engine.begin(plan, _kept(parent, plan, step), place, parent.store)
+    # The parent's graph is built again, since an earlier release may have written the same steps otherwise.
+    as_it_was = parse_recipe(parent.plan.recipe, (), Path.cwd(), f"the recipe of run {parent.id}")
+    kept = _kept(parent, graph.build_graph(as_it_was, resources.shards), plan, step)
+    child = engine.begin(plan, kept, place, parent.store)
     engine.finish(child, place, quiet)
     with starts.from_store(child):
-        cached = engine.cached_steps(plan.nodes, child.store, done := child.finished())
+        cached = engine.cached_steps(plan.nodes, child.store, resources, done := child.finished())
     engine.record_cached(child, {name: manifest for name, manifest in cached.items() if name not in done})
     return child
 
@@ -158,6 +163,7 @@ def compile(recipe: Path | str, output: Path | str, site: Where = None, override
     """A pipeline that is whole in itself, to upload or to schedule. It connects to nothing."""
     from embryoflow.pipelines.kubeflow.pipeline import compile_pipeline
 
+    refuse_foreign_file(Path(output), "a pipeline", "# PIPELINE DEFINITION")
     loaded, place = load_recipe(Path(recipe), overrides), _site(site)
     folders = [name for name in loaded.outside_weights if Path(name).is_absolute()]
     reach.require_visible([*loaded.outside_paths, *folders], place)
@@ -171,7 +177,12 @@ def prune(runs: Sequence[str], site: Where = None, killed: bool = False, dry_run
 
 
 def runs(site: Where = None) -> list[Run]:
-    return Run.all(_site(site).open_store())
+    """A run whose plan is damaged is left out, with a warning."""
+    damaged: dict[str, Damaged] = {}
+    found = Run.all(_site(site).open_store(), damaged)
+    for name, error in damaged.items():
+        logging.getLogger("embryoflow").warning("%s `embryoflow prune %s` forgets that run.", error, name)
+    return found
 
 
 def show(run: str, site: Where = None) -> Run:

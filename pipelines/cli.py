@@ -28,6 +28,12 @@ Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
 MaybeFolder = Annotated[Path | None, typer.Option("--output", "-o", help="Also export the results to this folder.")]
 INTERRUPTED = 130  # the status that typer gives Ctrl-C
+Layout = Literal["stills", "nantes", "cornell_timelapse", "cornell_stills", "embryoscope", "video"]
+Title = Annotated[str | None, typer.Option(metavar="TITLE", help="The sheet's column for this, or `none`.")]
+EmbryoColumns = Annotated[
+    list[str] | None, typer.Option(metavar="TITLE", help="The column that names the embryo; repeat it for several.")
+]
+Worksheet = Annotated[str | None, typer.Option(help="Of a workbook that has several.")]
 Kind = Literal["binary", "regression", "stage", "components", "witnessing", "rounds"]
 
 
@@ -71,11 +77,32 @@ def init(
     sheet: Annotated[Path | None, typer.Option(help="The spreadsheet: CSV or Excel.")] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The recipe to write.")] = Path("study.toml"),
     encoding: str = "utf-8-sig",
+    layout: Annotated[Layout | None, typer.Option(help="How the files are named, where that is not clear.")] = None,
+    pattern: Annotated[str | None, typer.Option(help="The same as a pattern, such as {patient}/{embryo}.")] = None,
+    worksheet: Worksheet = None,
+    embryo: EmbryoColumns = None,
+    patient: Title = None,
+    donor: Title = None,
+    cycle: Title = None,
+    age: Title = None,
 ) -> None:
     """Look at your files, and write a short recipe to start from."""
     from embryoflow.pipelines import tools
 
-    tools.init(images, output, sheet, encoding)
+    tools.init(
+        images,
+        output,
+        sheet,
+        encoding,
+        layout=layout,
+        pattern=pattern,
+        worksheet=worksheet,
+        embryo=embryo or (),
+        patient=patient,
+        donor=donor,
+        cycle=cycle,
+        age=age,
+    )
     print(f"Wrote {output}. Read it over, then: embryoflow check {shlex.quote(str(output))}")
 
 
@@ -87,6 +114,7 @@ def check(recipe: Recipe, site: SiteFile = None, overrides: Overrides = None) ->
     findings = api.check(recipe, site, overrides or ())
     for title, table in findings.tables.items():
         _print_table(list(table), table.to_numpy().tolist(), title)
+    print(*findings.evidence, sep="\n", end="\n\n" if findings.evidence else "")
     findings.problems.raise_any()
     for name, cached in findings.steps.items():
         print(f"{'cached' if cached else 'to run':8}{name}")
@@ -245,13 +273,39 @@ def score(
     ] = None,
     start_hours: float | None = None,
     interval_minutes: float | None = None,
+    first_frame: Annotated[int | None, typer.Option(help="The number of the frame at the start hour.")] = None,
+    hours_table: Annotated[Path | None, typer.Option(help="A sheet of embryo, frame and hours.")] = None,
+    source: Annotated[str | None, typer.Option(help="The study's source that these files are like.")] = None,
+    worksheet: Worksheet = None,
+    encoding: str | None = None,
+    embryo: EmbryoColumns = None,
+    patient: Title = None,
+    cycle: Title = None,
+    age: Title = None,
 ) -> None:
     """Score new embryos with an exported model, and rank them within each cycle."""
     from embryoflow.pipelines import tools
 
-    scores = tools.score(model, images, sheet, output, pattern, start_hours, interval_minutes)
+    scores = tools.score(
+        model,
+        images,
+        sheet,
+        output,
+        pattern,
+        start_hours,
+        interval_minutes,
+        source=source,
+        first_frame=first_frame,
+        hours_table=hours_table,
+        worksheet=worksheet,
+        encoding=encoding,
+        embryo=embryo or (),
+        patient=patient,
+        cycle=cycle,
+        age=age,
+    )
     print(", ".join(f"{count:,} {status}" for status, count in scores["status"].value_counts().items()))
-    print(f"Scores: {output}")
+    print(*scores.attrs["notes"], f"Scores: {output}", sep="\n")
 
 
 @app.command()

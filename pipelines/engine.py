@@ -13,10 +13,13 @@ from embryoflow.pipelines.site import Site
 from embryoflow.pipelines.watch import Watch
 from embryoflow.shared.artifact import Artifact, Manifest
 from embryoflow.shared.errors import EmbryoflowError, StepFailed
+from embryoflow.shared.settings import Resources
 from embryoflow.shared.store import Store
 
 
-def cached_steps(nodes: Sequence[Node], store: Store, known: dict[str, Manifest] | None = None) -> dict[str, Manifest]:
+def cached_steps(
+    nodes: Sequence[Node], store: Store, resources: Resources, known: dict[str, Manifest] | None = None
+) -> dict[str, Manifest]:
     """Those that are finished and whose inputs are too. A step that cannot be keyed is left to say why itself."""
     found = dict(known or {})
     waiting = {node.name: node for node in nodes if node.name not in found}
@@ -28,7 +31,7 @@ def cached_steps(nodes: Sequence[Node], store: Store, known: dict[str, Manifest]
                 for alias, link in waiting.pop(node.name).inputs.items()
             }
             with suppress(EmbryoflowError):
-                keyed.append(steps.Keyed.of(node, store, inputs))
+                keyed.append(steps.Keyed.of(node, store, inputs, resources))
         manifests = zip(keyed, store.each(steps.Keyed.finished, keyed), strict=True)
         found |= {step.node.name: manifest for step, manifest in manifests if manifest}
     return found

@@ -1,22 +1,29 @@
 """A finished run's result files and models, in a folder."""
 
 import io
+import json
 import shutil
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
 
+from embryoflow.pipelines import outputs
 from embryoflow.pipelines.cards import model_card
 from embryoflow.pipelines.graph import Node
 from embryoflow.pipelines.portable import SCORING, scoring_of
 from embryoflow.pipelines.runs import Run
+from embryoflow.pipelines.secret import own_key
+from embryoflow.shared import copies, seen
 from embryoflow.shared.artifact import Artifact
 from embryoflow.shared.csv_text import as_csv
-from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.weights import CARD
+from embryoflow.shared.imaging import OK
+from embryoflow.shared.patients import SEEN_FILE, group_names, may_learn_from
+from embryoflow.shared.text import without_paths
+from embryoflow.shared.video import AT
+from embryoflow.shared.weights import CARD, CONFIG, DESCRIPTION, patients_seen
 
-MARK = ".embryoflow-export"  # lists what the last export wrote, which is all that the next may replace
 RESULTS = ("report", "metrics", "comparisons", "predictions", "curves")
 
 
@@ -34,7 +41,7 @@ def _export_model(run: Run, node: Node, folder: Path, metrics: pd.DataFrame) -> 
     folder = folder / "models" / node.settings["task_name"] / node.settings["model_name"].replace(" ", "-")
     _copy(run.artifact((trainer.name,), "model"), folder)
     _copy(run.artifact(("segment",), "segmenter"), folder / "segmenter")
-    (folder / SCORING).write_text(scoring_of(run, node).model_dump_json(indent=2), "utf-8")
+    (folder / SCORING).write_text(scoring_of(run, node, folder).model_dump_json(indent=2), "utf-8")
     if node.component == "smooth":
         for output in ("teacher", "theta"):
             tables = folder.parents[2] / "rounds" / folder.parent.name
@@ -45,12 +52,48 @@ def _export_model(run: Run, node: Node, folder: Path, metrics: pd.DataFrame) -> 
     (folder / CARD).write_text(model_card(run, node, trainer, metrics), "utf-8")
 
 
+def _of_all_shards(run: Run, component: str, output: str) -> Artifact:
+    return run.artifact(tuple(node.name for node in run.plan.nodes if node.component == component), output)
+
+
+def _left_out(run: Run) -> pd.DataFrame:
+    """Lists what ingest did not use, and the frames that have no crop."""
+    found = [run.artifact(("ingest",), "left_out").table()]
+    parts = zip(
+        _of_all_shards(run, "crop", "boxes").parts(), run.artifact(("ingest",), "frames").parts(["path"]), strict=True
+    )
+    for boxes, files in parts:
+        refused = boxes.join(files)[boxes["status"] != OK]
+        in_video = refused["embryo"] + ", frame " + refused["moment"].astype("str")
+        item = refused["path"].mask(refused["path"].str.contains(AT), in_video)
+        found.append(pd.DataFrame({"subject": "frames", "reason": refused["status"], "item": item}))
+    return pd.concat(found)
+
+
+def _make_anonymous(run: Run, folder: Path) -> None:
+    """Takes the paths out of the weights' settings, and the IDs out of their lists of patients."""
+    for path in (*folder.rglob(DESCRIPTION), *folder.rglob(CONFIG)):
+        path.write_text(json.dumps(without_paths(json.loads(path.read_bytes())), indent=2), "utf-8")
+    lists = {path: patients_seen(path.parent) for path in folder.rglob(SEEN_FILE)}
+    if not any(lists.values()):
+        return
+    split = run.artifact(("split",), "split").table()
+    training = split[may_learn_from(split["part"])].merge(run.artifact(("ingest",), "embryos").table())
+    frames = copies.usable(_of_all_shards(run, "crop", "boxes"), [])
+    frames = copies.sample(frames[frames["embryo"].isin(training["embryo"])], seen.MAX_PICTURES)
+    pictures, key = copies.read_sketches(_of_all_shards(run, "normalize", "sketches"), frames), own_key()
+    exported = cache(lambda entries: json.dumps(seen.for_export(list(entries), training, pictures, key)))
+    for path, entries in lists.items():
+        path.write_text(exported(tuple(entries)), "utf-8")
+
+
 def _write(run: Run, folder: Path) -> None:
     for output in RESULTS:
         _copy(run.artifact(("evaluate",), output), folder)
-    split = run.artifact(("split",), "split").table(["embryo", "patient", "part"])
+    split = run.artifact(("split",), "split").table()
+    split = split[["embryo", "patient", "part"]].assign(group=group_names(split))
     (folder / "split.csv").write_text(as_csv(split), "utf-8")
-    (folder / "left_out.csv").write_text(as_csv(run.artifact(("ingest",), "left_out").table()), "utf-8")
+    (folder / "left_out.csv").write_text(as_csv(_left_out(run)), "utf-8")
     metrics = pd.read_csv(
         io.BytesIO(run.artifact(("evaluate",), "metrics").read()), dtype={"task": "str", "model": "str"}
     )
@@ -66,20 +109,8 @@ def _write(run: Run, folder: Path) -> None:
 
 def export_run(run: Run, folder: Path) -> Path:
     """Replaces an earlier export, and refuses to replace any other file. Returns the report's path."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as temporary:
-        _write(run, staged := Path(temporary))
-        names = sorted(path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file())
-        earlier = set((folder / MARK).read_text().splitlines()) if (folder / MARK).exists() else set()
-        if foreign := [name for name in names if name not in earlier and (folder / name).exists()]:
-            raise EmbryoflowError(
-                f"{folder / foreign[0]} is not from an earlier export. Export run {run.id} to another folder."
-            )
-        (folder / MARK).write_text("\n".join(sorted(earlier | set(names))))
-        for name in names:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (staged / name).replace(folder / name)
-    for path in [path for path in folder.rglob("*") if path.relative_to(folder).as_posix() in earlier - set(names)]:
-        path.unlink()
-    (folder / MARK).write_text("\n".join(names))
+    run.artifact(("evaluate",), "report")  # a run that has none leaves no empty folder
+    with outputs.replacing(folder, "export") as staged:
+        _write(run, staged)
+        _make_anonymous(run, staged)
     return folder / "report.html"

@@ -22,6 +22,7 @@ from embryoflow.shared.task import Outcomes, Task
 from embryoflow.shared.weights import PRETRAINED_HERE, Model
 
 S = TypeVar("S", bound=Settings)
+EVIDENCE = ("ingest", "split", "select")  # the steps that say, in sentences, what is known of who is who
 
 
 class Link(Record):
@@ -115,14 +116,17 @@ class _Builder:
             if it.layout == "video"
         }
         frames = links(self.add("ingest", ingest_settings(recipe), drawn | unpacked), "frames")
-        brightness = links(self._sharded("normalize", Sharded(), frames), "brightness")
-        split = links(self.add("split", recipe.split, links("ingest", "embryos") | brightness), "split")
+        normalize = self._sharded("normalize", Sharded(), frames)
+        brightness, sketches = links(normalize, "brightness"), links(normalize, "sketches")
+        split = links(self.add("split", recipe.split, links("ingest", "embryos", "withdrawn") | sketches), "split")
         masks = frames | brightness | split | links("ingest", "masks")
         self.add("segment", recipe.segment, {} if recipe.segment.method == "shipped" else masks, after=["split"])
-        inputs = frames | brightness | links("segment", "segmenter")
+        inputs = frames | brightness | links("split", "refused") | links("segment", "segmenter")
         crop = self._sharded("crop", CropSettings(**recipe.crop.model_dump()), inputs)
         known = links("ingest", "embryos", "labels", "stages", "masks")
+        known |= links("split", "copies") | (sketches if recipe.outside_weights else {})
         self.add("select", select_settings(recipe), known | split | links(crop, "boxes"))
+        self.reported |= {f"evidence/{step}": link(step, "evidence") for step in EVIDENCE}
         self.reported |= split | links("ingest", "embryos", "left_out") | links(crop, "boxes", "sheets")
         self.reported |= {"unused": link("select", "left_out")} | links("segment", "measures")
         for name, settings in recipe.pretrain.items():

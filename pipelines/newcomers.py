@@ -1,82 +1,204 @@
 """The images and the sheet of embryos that are to be scored, read as those of the model's own study were."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from embryoflow.components.ingest import layouts
-from embryoflow.components.ingest.embryos import LeftOut, read_embryos
-from embryoflow.components.ingest.frames import read_frames, read_hours
-from embryoflow.components.ingest.spec import Columns, Source
+from embryoflow.components.ingest.embryos import written_names
+from embryoflow.components.ingest.families import find_families
+from embryoflow.components.ingest.frames import list_other_formats
+from embryoflow.components.ingest.hours import read_hours
+from embryoflow.components.ingest.left_out import LeftOut
+from embryoflow.components.ingest.run import Reading, read_source
+from embryoflow.components.ingest.spec import Source
 from embryoflow.pipelines.files import validated
-from embryoflow.pipelines.portable import Scoring
+from embryoflow.pipelines.starter.roles import NONE, candidates
 from embryoflow.shared import sheets, video
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.listing import list_files
 from embryoflow.shared.store import Store
 
-
-def _like(scoring: Scoring, layout: str) -> dict[str, Any]:
-    """The first of the study's sources in that layout; failing that, only the first one's sheet is taken as a model."""
-    for convention in scoring.conventions:
-        if convention.get("layout", "stills") == layout and (layout == "video" or "pattern" not in convention):
-            return convention
-    return {key: it for key, it in scoring.conventions[0].items() if key in ("columns", "encoding")} | {
-        "layout": layout
-    }
+Convention = dict[str, Any]  # keys of a source
+OF_FILES = ("layout", "pattern", "named_by", "bits", "first_frame", "start_hours", "interval_minutes")
+OF_SHEET = ("encoding", "columns", "patient_pattern", "cycle_numbers")
+LONGER = 1.5  # times the study's last frame; films that go on longer were taken at another interval
 
 
-def _convention(scoring: Scoring, names: pd.Series) -> dict[str, Any]:
-    for convention in scoring.conventions:
-        if (
-            "pattern" in convention
-            and convention.get("layout") != "video"
-            and layouts.all_fit(names, [convention["pattern"]])
-        ):
-            return convention
-    return _like(scoring, layouts.recognise(names))
+@dataclass(frozen=True)
+class Given:
+    """What the user says in place of the study's conventions."""
+
+    source: str | None = None
+    keys: Convention = field(default_factory=dict)
+    columns: dict[str, Any] = field(default_factory=dict)
 
 
-def _columns(sheet: str, convention: dict[str, Any], store: Store) -> dict[str, str]:
-    """The study's names for the columns, or else ours; only those that this sheet has."""
-    names = {role: role for role in Columns.model_fields} | convention.get("columns", {})
-    found = sheets.read_sheet(store, sheet, names["embryo"], convention.get("encoding", "utf-8-sig"))
-    if "start_hours" not in convention.get("columns", {}):
-        del names["start_hours"]
-    return {role: name for role, name in names.items() if found.has(name)}
+@dataclass
+class Newcomers:
+    frames: pd.DataFrame
+    embryos: pd.DataFrame  # by embryo, `cycle` and `age`
+    unused: pd.DataFrame  # `embryo` and `status`, of each file and row that is no embryo's
+    notes: list[str]
+
+
+def _fitting_files(convention: Convention, names: pd.Series) -> int:
+    layout = convention.get("layout", "stills")
+    if layout == "video":
+        names = names[names.str.contains(video.VIDEO_SUFFIX)].str.replace(r"\.\w+$", "/1.jpg", regex=True)
+    names = names[names.str.contains(layouts.IMAGE_SUFFIX)]
+    return int(layouts.fitting(names, layouts.patterns(layout, convention.get("pattern"))).sum())
+
+
+def _fits_anything(convention: Convention) -> bool:
+    return convention.get("layout", "stills") == "stills" and "pattern" not in convention
+
+
+def _has_its_columns(convention: Convention, sheet: str, store: Store) -> bool:
+    embryo = convention.get("columns", {}).get("embryo", "embryo")
+    try:
+        sheets.read_sheet(
+            store, sheet, embryo if isinstance(embryo, str) else embryo[0], convention.get("encoding", "utf-8-sig")
+        )
+    except EmbryoflowError:
+        return False
+    return True
+
+
+def _convention(
+    study: list[Convention], names: pd.Series, sheet: str | None, given: Given, notes: list[str]
+) -> Convention:
+    """Returns that of the study's sources which these files fit."""
+    named = {convention.get("name", str(place)): convention for place, convention in enumerate(study, 1)}
+    if given.source:
+        if given.source not in named:
+            raise EmbryoflowError(f'The model has no source "{given.source}". It has {some(named)}.')
+        return named[given.source]
+    counts = {name: _fitting_files(convention, names) for name, convention in named.items()}
+    fitting = {name: named[name] for name, count in counts.items() if count and 2 * count >= max(counts.values())}
+    fitting = {name: it for name, it in fitting.items() if not _fits_anything(it)} or fitting
+    if sheet and len(fitting) > 1:
+        fitting = {name: it for name, it in fitting.items() if _has_its_columns(it, sheet, Store("/"))} or fitting
+    keys = [key for key in (*OF_FILES, *(OF_SHEET if sheet else ())) if key not in given.keys]
+    if len({str([it.get(key) for key in keys]) for it in fitting.values()}) > 1:
+        raise EmbryoflowError(
+            f"These files fit the sources {some(fitting)}, which the study read in different ways. "
+            "Choose one with --source."
+        )
+    if fitting:
+        return next(iter(fitting.values()))
+    if "pattern" in given.keys and len(study) == 1:
+        return study[0]
+    images = names[names.str.contains(layouts.IMAGE_SUFFIX)]
+    layout = "video" if images.empty and names.str.contains(video.VIDEO_SUFFIX).any() else layouts.recognise(images)
+    if "pattern" not in given.keys:
+        notes.append(f'The files are not named as the study\'s were. They were read by the layout "{layout}".')
+    return {key: study[0][key] for key in ("encoding", "columns") if key in study[0]} | {"layout": layout}
+
+
+def _columns(
+    sheet: str, convention: Convention, given: Given, store: Store, notes: list[str]
+) -> tuple[dict[str, Any], sheets.Sheet]:
+    """Returns the titles that the user gave, or else those of the study's or of our own that this sheet has."""
+    studied = convention.get("columns", {})
+    titles = {role: role for role in ("embryo", "patient", "cycle", "age")} | studied | given.columns
+    key = titles["embryo"] if isinstance(titles["embryo"], str) else titles["embryo"][0]
+    page = sheets.read_sheet(store, sheet, key, convention.get("encoding", "utf-8-sig"), convention.get("worksheet"))
+    titles = {role: title for role, title in titles.items() if role not in ("donor", "cohort") and title != NONE}
+    columns = {role: it for role, it in titles.items() if role == "embryo" or role in given.columns or page.has(it)}
+    for role in ("cycle", "age"):
+        if role not in columns and role not in given.columns and (role == "cycle" or role in studied):
+            options = "".join(f' Perhaps --{role} "{title}"?' for title in candidates(role, page.table()))
+            notes.append(f'{page.name} has no column "{titles[role]}". Name the {role}\'s with --{role}.{options}')
+    return columns, page
+
+
+def _files(source: Source, folder: Path, files: pd.DataFrame, scratch: Path, left: LeftOut) -> pd.DataFrame:
+    if source.layout != "video":
+        return files
+    list_other_formats(source, files["name"], video.VIDEO_SUFFIX, left)
+    names = video.list_videos(Store("/"), str(folder))
+    unpacked = [
+        video.unpack_video(folder / name, name, scratch / str(it), str(scratch / str(it)))
+        for it, name in enumerate(names)
+    ]
+    return pd.concat(unpacked, ignore_index=True)
+
+
+def _refuse_other_interval(reading: Reading, convention: Convention, given: Given) -> None:
+    last, studied = reading.frames["moment"].max(), convention.get("last_frame")
+    if reading.source.interval_minutes and "interval_minutes" not in given.keys and studied and last > LONGER * studied:
+        raise EmbryoflowError(
+            f"These films go on to frame {last:,}, and the study's to {studied:,}, so they may have another interval "
+            f"than its {reading.source.interval_minutes:g} minutes. Give --interval-minutes and --start-hours."
+        )
+
+
+def _cycles(reading: Reading, convention: Convention, given: Given, notes: list[str]) -> pd.DataFrame:
+    """Returns the embryos, each with a `cycle` that is one patient's, or none."""
+    source, embryos = reading.source, reading.embryos[reading.embryos["pictured"]].reset_index(drop=True)
+    counts = embryos["cycle"].dropna().str.fullmatch(r"\D*\d\d?")
+    numbered = len(counts) > 0 and counts.all() and source.cycle_numbers is not False
+    if (
+        numbered
+        and embryos["patient"].isna().all()
+        and "patient" in convention.get("columns", {}).keys() - given.columns
+    ):
+        raise EmbryoflowError(
+            f'The sheet has no column "{convention["columns"]["patient"]}", so a cycle such as '
+            f"{embryos['cycle'].dropna().iloc[0]} may be one patient's or several patients'. "
+            f"Name the patients' column with --patient, or give --patient {NONE}."
+        )
+    if not numbered or given.columns.get("patient") == NONE:
+        source = source.model_copy(update={"cycle_numbers": False})
+    embryos = find_families(embryos, [source]).embryos.set_index("embryo").sort_index()
+    if source.columns.patient and (unknown := ~embryos["named"] & embryos["cycle"].notna()).any():
+        notes.append(f"{some(embryos.index[unknown], 3)}: no patient in the sheet, so no rank.")
+        embryos["cycle"] = embryos["cycle"].mask(unknown)
+    return embryos
+
+
+def _unused(left: LeftOut, names: pd.Series) -> pd.DataFrame:
+    """Gives a status to each file that is no frame and each row that is not used. `names` are the rows' embryos."""
+    table = left.table()
+    table = table[table["subject"].isin(["files", "images", "rows"]) & (table["reason"] != "repeats an earlier row")]
+    written = table["item"].map(names).astype("str").replace("", None)
+    return pd.DataFrame({"embryo": written.fillna(table["item"]), "status": table["reason"]})
 
 
 def read(
-    scoring: Scoring, images: Path, sheet: Path | None, given: dict[str, Any], scratch: Path
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The frames, and by embryo its `cycle` and `age`. An embryo with no row in the sheet stays."""
-    store, folder = Store("/"), str(images.resolve())
-    files = list_files(store, folder)
-    if (
-        files["name"].str.contains(video.VIDEO_SUFFIX).any()
-        and not files["name"].str.contains(layouts.IMAGE_SUFFIX).any()
-    ):
-        convention = _like(scoring, "video") | given
-        files = pd.concat(
-            [
-                video.unpack_video(images / name, name, scratch / str(number), str(scratch / str(number)))
-                for number, name in enumerate(video.list_videos(store, folder))
-            ],
-            ignore_index=True,
+    study: list[Convention], images: Path, sheet: Path | None, given: Given, scratch: Path, ours: list[Path]
+) -> Newcomers:
+    """An embryo with no row in the sheet stays. `ours` are the files that the scores will go to."""
+    store, folder, left, notes = Store("/"), images.resolve(), LeftOut(), list[str]()
+    files, location = list_files(store, str(folder)), str(sheet.resolve()) if sheet else None
+    files = files[~(f"{folder}/" + files["name"]).isin([str(path.resolve()) for path in ours])]
+    convention = _convention(study, files["name"], location, given, notes)
+    keys = {key: convention[key] for key in (*OF_FILES, *OF_SHEET) if key in convention}
+    if "pattern" in given.keys:
+        keys.pop("named_by", None)
+    if "hours_table" in given.keys or "{hours}" in given.keys.get("pattern", ""):
+        keys = {key: it for key, it in keys.items() if key not in ("first_frame", "start_hours", "interval_minutes")}
+    keys |= given.keys | {"name": "new", "images": str(folder), "sheet": location, "columns": {}}
+    names = pd.Series(dtype="str")
+    if location:
+        keys["columns"], page = _columns(
+            location, keys | {"columns": convention.get("columns", {})}, given, store, notes
         )
-    else:
-        convention = _convention(scoring, layouts.images_among(files, folder)["name"]) | given
-    location = str(Path(sheet).resolve()) if sheet else None
-    columns = _columns(location, convention, store) if location else {}
-    source = validated(
-        Source, convention | {"name": "new", "images": folder, "sheet": location, "columns": columns}, "score"
-    )
-    frames, strays = read_frames(source, files)
-    if len(strays):
-        raise EmbryoflowError(f"{len(strays):,} images do not fit the pattern: {some(strays, 3)}.")
-    embryos, _ = read_embryos(source, frames, (), store, LeftOut())
-    embryos = embryos.reindex(sorted(frames["embryo"].unique())).rename_axis("embryo")
-    starts = embryos["start_hours"] if source.start_hours is None else embryos["start_hours"].fillna(source.start_hours)
-    frames["hours"] = read_hours(source, frames, files, starts, store)
-    return frames.reset_index(drop=True).assign(frame=lambda it: it.index), embryos[["cycle", "age"]]
+    source = validated(Source, keys, "score")
+    if location:
+        names = written_names(page, source.columns.naming).set_axis(page.origins())
+    reading = read_source(source, _files(source, folder, files, scratch, left), (), store, left)
+    _refuse_other_interval(reading, convention, given)
+    embryos, frames = _cycles(reading, convention, given, notes), reading.frames
+    frames["hours"] = read_hours(reading.source, frames, reading.files, embryos["start_hours"], store, left)
+    if source.interval_minutes:
+        start = "each embryo's start hour" if source.start_hours is None else f"{source.start_hours:g} h"
+        notes.append(
+            f"Frame {reading.source.first_frame} is taken to be at {start}, "
+            f"and frames to be {source.interval_minutes:g} minutes apart."
+        )
+    frames = frames.reset_index(drop=True).assign(frame=lambda it: it.index)
+    return Newcomers(frames, embryos[["cycle", "age"]], _unused(left, names), notes)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from embryoflow.pipelines import starts
 from embryoflow.pipelines.runs import Run, manifest_location
-from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.errors import Damaged, EmbryoflowError, some
 from embryoflow.shared.store import Store
 
 
@@ -28,7 +28,11 @@ class _InUse:
     @classmethod
     def by_others(cls, store: Store, forgotten: set[str]) -> "_InUse":
         used = cls(set(), set(), [])
-        for run in (run for run in Run.all(store) if run.id not in forgotten):
+        damaged: dict[str, Damaged] = {}
+        runs = [run for run in Run.all(store, damaged) if run.id not in forgotten]
+        for name in damaged.keys() - forgotten:
+            raise Damaged(f"{damaged[name]} What that run uses is not known, so prune it too: name {name}.")
+        for run in runs:
             records = [ending.manifest for ending in run.endings().values() if ending]
             used.folders.update(_folder_of(record) for record in records if record)
             # ingest's table points into one attempt of the toy, and not always this run's.
@@ -75,9 +79,20 @@ def _hide(store: Store, attempt: str) -> bytes | None:
     return None
 
 
+def _is_running(store: Store, name: str) -> tuple[str, bool]:
+    """Returns the run's name, and whether it may be running. One whose records are damaged cannot be."""
+    try:
+        run = Run.open(store, name)
+        return run.id, run.is_running()
+    except Damaged:
+        if name == "last":
+            raise
+        return name, False
+
+
 def prune(store: Store, names: Sequence[str], killed: bool = False, dry_run: bool = False) -> Pruning:
-    runs = {run.id: run for run in (Run.open(store, name) for name in names)}
-    if not killed and (running := [name for name, run in runs.items() if run.is_running()]):
+    runs = dict(_is_running(store, name) for name in names)
+    if not killed and (running := [name for name in runs if runs[name]]):
         raise EmbryoflowError(f"No end is on record for {some(running)}. If it is no longer running, add --killed.")
     sizes, used = _unused(store, set(runs))
     if dry_run:

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from embryoflow.pipelines.graph import Node
 from embryoflow.shared.artifact import FORMAT, Artifact, Manifest, Record
-from embryoflow.shared.errors import EmbryoflowError, suggest
+from embryoflow.shared.errors import Damaged, EmbryoflowError, suggest
 from embryoflow.shared.settings import Resources
 from embryoflow.shared.store import Store
 
@@ -30,6 +30,7 @@ class Plan(Record):
     wanted: list[str]  # the steps that this run is to finish
     resources: Resources
     starts: dict[str, Start]
+    secret: str | None = None  # the user's key, for a step that runs where her files are not
     parent: str | None = None
     forced: list[str] = []  # steps to do again although they are finished
 
@@ -54,7 +55,7 @@ def manifest_location(attempt: str) -> str:
 
 def _read(kind: type[R], store: Store, location: str) -> R | None:
     try:
-        return kind.model_validate_json(store.read(location))
+        return kind.read(store, location)
     except FileNotFoundError:
         return None
 
@@ -75,10 +76,17 @@ class Run:
         return cls(store, name, plan)
 
     @classmethod
-    def all(cls, store: Store) -> list["Run"]:
-        """Oldest first."""
-        found = store.each(lambda name: cls.find(store, name), store.folders("runs"))
-        return sorted(filter(None, found), key=lambda run: run.plan.created)
+    def all(cls, store: Store, damaged: dict[str, Damaged]) -> list["Run"]:
+        """Lists the runs, oldest first. Those whose plan cannot be read go into `damaged`."""
+
+        def found(name: str) -> "Run | None":
+            try:
+                return cls.find(store, name)
+            except Damaged as error:
+                damaged[name] = error
+            return None
+
+        return sorted(filter(None, store.each(found, store.folders("runs"))), key=lambda run: run.plan.created)
 
     @classmethod
     def find(cls, store: Store, name: str) -> "Run | None":
@@ -90,7 +98,10 @@ class Run:
         """`name` may be `last`."""
         if run := cls.find(store, name):
             return run
-        runs = cls.all(store)
+        damaged: dict[str, Damaged] = {}
+        runs = cls.all(store, damaged)
+        if name == "last" and damaged and not (runs and runs[-1].id > max(damaged)):  # names begin with the time
+            raise damaged[max(damaged)]
         if name == "last" and runs:
             return runs[-1]
         hint = suggest(name, (run.id for run in runs)) if runs else "It has no runs; is it the right folder or --site?"
@@ -121,7 +132,7 @@ class Run:
 
     def manifest(self, step: str) -> Manifest | None:
         if step not in self._manifests and (ending := self.ending(step)) and ending.manifest:
-            self._manifests[step] = Manifest.model_validate_json(self.store.read(ending.manifest))
+            self._manifests[step] = Manifest.read(self.store, ending.manifest)
         return self._manifests.get(step)
 
     def finished(self) -> dict[str, Manifest]:

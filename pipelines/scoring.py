@@ -36,7 +36,8 @@ class Footage:
     def __init__(self, frames: pd.DataFrame, hours: tuple[float, float] | None, cropper: Cropper) -> None:
         if hours and frames["hours"].isna().all():
             raise EmbryoflowError(
-                "This model needs hours. Give a --pattern with {hours}, or --start-hours and --interval-minutes."
+                "This model needs hours. Give a --pattern with {hours}, an --hours-table, "
+                "or --start-hours and --interval-minutes."
             )
         frames = frames[frames["hours"].between(*hours)] if hours else frames
         if frames.empty:
@@ -57,6 +58,12 @@ class Footage:
     def failures(self) -> pd.Series:
         """By embryo, what was wrong with its first frame that could not be used."""
         return self.crops[self.crops["status"] != OK].groupby("embryo")["status"].first()
+
+    def failed_stacks(self) -> pd.DataFrame:
+        """Returns a sample for each moment that has no usable central plane, with its `failure`."""
+        stacks = self.crops.sort_values("focal", key=abs, kind="stable").drop_duplicates(["embryo", "moment"])
+        failed = stacks[stacks["status"] != OK]
+        return failed[["embryo", "hours"]].assign(sample=failed["moment"].astype("str"), failure=failed["status"])
 
 
 @torch.no_grad()
@@ -87,6 +94,7 @@ def _score_task(
     span = None if asked is None or each_frame else (asked.min() - task.tolerance, asked.max() + task.tolerance)
     footage = Footage(frames, span, cropper)
     reasons, samples = footage.failures(), footage.central
+    unscored = [footage.failed_stacks()] if each_frame else []
     if each_frame:
         samples = samples.assign(
             frames=samples["frame"].to_numpy()[:, None].tolist(), sample=samples["moment"].astype("str")
@@ -99,7 +107,7 @@ def _score_task(
     if task.age or model.backbone == AGE:
         reasons = pd.Series("no age in the sheet", embryos.index[embryos["age"].isna()]).combine_first(reasons)
         samples = samples.dropna(subset="age")
-    answered = [samples.head(0).assign(prediction=np.nan)]
+    answered = [samples.head(0).assign(prediction=np.nan), *unscored]
     for answers in _task_answers(learner, folds, samples, footage) if len(samples) else ():
         labels = [f"{name} " for name in task.masks] if task.kind == "components" else [""]
         answered += [
@@ -130,7 +138,8 @@ def _score_rounds(
 
 
 def _over_folds(answers: pd.DataFrame) -> pd.DataFrame:
-    grouped = answers.groupby(["embryo", "sample", "hours"], dropna=False, sort=False)["prediction"]
+    answers = answers.reindex(columns=["embryo", "sample", "hours", "failure", "prediction"])
+    grouped = answers.groupby(["embryo", "sample", "hours", "failure"], dropna=False, sort=False)["prediction"]
     return grouped.agg(prediction="mean", spread="std").reset_index()
 
 
@@ -142,26 +151,24 @@ def score_frames(
     by_hour, lower_first = None, False
     if scoring.smoothing:
         answers, reasons = _score_rounds(folder, scoring.smoothing, frames, cropper)
-        by_hour = _over_folds(answers).drop(columns="sample")
+        by_hour = _over_folds(answers).drop(columns=["sample", "failure"])
         answers = answers[answers["hours"] <= scoring.smoothing.test_hours].drop_duplicates(
             ["fold", "embryo"], keep="last"
         )
     else:
         answers, reasons, lower_first = _score_task(folder, frames, embryos, cropper)
     scores = embryos[["cycle"]].reset_index().merge(_over_folds(answers), how="left", on="embryo")
-    scores["status"] = (
-        scores["embryo"].map(reasons).astype("str").fillna(NO_FRAME).where(scores["prediction"].isna(), OK)
-    )
-    one_each = not scores["sample"].fillna("").any()
-    columns = [
-        "embryo",
-        *["sample"] * (not one_each),
-        "status",
-        "prediction",
-        "spread",
-        *["hours"] * int(scores["hours"].notna().any()),
-    ]
-    if one_each and scores["cycle"].notna().any():
+    reason = scores["failure"].astype("str").fillna(scores["embryo"].map(reasons).astype("str")).fillna(NO_FRAME)
+    scores["status"] = reason.where(scores["prediction"].isna(), OK)
+    columns = ["embryo", "status", "prediction", "spread"]
+    if scores["hours"].notna().any():
+        columns.append("hours")
+    if scores["sample"].fillna("").any():
+        moment = pd.to_numeric(scores["sample"].str.extract(r"(\d+)$", expand=False))
+        scores = scores.assign(moment=moment).sort_values(["embryo", "moment"], kind="stable", ignore_index=True)
+        columns.insert(1, "sample")
+    elif scores["cycle"].notna().any():
         scores["rank"] = scores.groupby("cycle")["prediction"].rank("min", ascending=lower_first).astype("Int64")
-        columns += ["cycle", "rank"]
+        scores["first"] = "lowest" if lower_first else "highest"
+        columns += ["cycle", "rank", "first"]
     return scores[columns], by_hour

@@ -15,14 +15,12 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from embryoflow.pipelines.graph import Node
 from embryoflow.pipelines.runs import INTERRUPTED, Ending, Run, manifest_location
 from embryoflow.pipelines.site import Site
 from embryoflow.shared.artifact import Artifact, Manifest, digest
-from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.settings import Settings
+from embryoflow.shared.errors import Damaged, EmbryoflowError
+from embryoflow.shared.settings import Resources, Settings
 from embryoflow.shared.step import Component, Step
 from embryoflow.shared.store import S3, Store
 
@@ -48,33 +46,37 @@ class Keyed:
     key: str
 
     @classmethod
-    def of(cls, node: Node, store: Store, inputs: dict[str, Artifact]) -> "Keyed":
+    def of(cls, node: Node, store: Store, inputs: dict[str, Artifact], resources: Resources) -> "Keyed":
         component = component_of(node)
         settings = component.settings.model_validate(node.settings)
         outside = component.outside(settings, store) if component.outside else None
         digests = {alias: artifact.digest for alias, artifact in inputs.items()}
+        if component.distributed and resources.precision != "auto":
+            outside = f"{outside} in {resources.precision}"
         # As JSON text, since the order of a recipe's tables can matter.
         key = digest([node.component, component.revision, settings.model_dump_json(), digests, outside])[:32]
         return cls(node, store, settings, inputs, key)
 
     @classmethod
     def within(cls, run: Run, node: Node) -> "Keyed":
-        return cls.of(
-            node, run.store, {alias: run.artifact(link.steps, link.output) for alias, link in node.inputs.items()}
-        )
+        inputs = {alias: run.artifact(link.steps, link.output) for alias, link in node.inputs.items()}
+        return cls.of(node, run.store, inputs, run.plan.resources)
 
     @property
     def folder(self) -> str:
         return f"steps/{self.node.component}/{self.key}"
 
     def finished(self) -> Manifest | None:
-        """The earliest attempt whose files are all there, at their full size."""
-        for entry in sorted(it for it in self.store.list(f"{self.folder}/manifests") if it.name.endswith(".json")):
-            with suppress(FileNotFoundError, ValidationError):  # pruned just now, or cut short
-                manifest = Manifest.model_validate_json(self.store.read(f"{self.folder}/manifests/{entry.name}"))
-                sizes = {found.name: found.size for found in self.store.list(manifest.folder)}
-                if all(sizes.get(name) == file.size for name, file in manifest.files.items()):
-                    return manifest
+        """Returns the newest attempt whose files are all there, at their full size."""
+        manifests = []
+        for entry in self.store.list(f"{self.folder}/manifests"):
+            if entry.name.endswith(".json"):
+                with suppress(FileNotFoundError, Damaged):  # pruned just now, or cut short
+                    manifests.append(Manifest.read(self.store, f"{self.folder}/manifests/{entry.name}"))
+        for manifest in sorted(manifests, key=lambda it: it.started, reverse=True):
+            sizes = {found.name: found.size for found in self.store.list(manifest.folder)}
+            if all(sizes.get(name) == file.size for name, file in manifest.files.items()):
+                return manifest
         return None
 
 
@@ -121,6 +123,7 @@ def _work(run: Run, keyed: Keyed) -> None:
             scratch,
             run.plan.resources,
             run.finished,
+            run.plan.secret,
         )
         import_module(f"embryoflow.components.{node.component}.run").run(step)
     if not _leads(node):

@@ -7,15 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.errors import Damaged, EmbryoflowError
 from embryoflow.shared.store import Store
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
 FORMAT = 1
 
@@ -24,6 +25,16 @@ class Record(BaseModel):
     """Something that embryoflow writes and reads back."""
 
     model_config = ConfigDict(frozen=True)
+
+    @classmethod
+    def read(cls, store: Store, location: str) -> Self:
+        try:
+            record = cls.model_validate_json(store.read(location))
+        except ValidationError as error:
+            raise Damaged(f"{store.locate(location)} is damaged: {error.errors()[0]['msg']}.") from error
+        if getattr(record, "format", FORMAT) > FORMAT:
+            raise EmbryoflowError(f"{store.locate(location)} was written by a later embryoflow. Upgrade to read it.")
+        return record
 
 
 class File(Record):
@@ -131,3 +142,7 @@ class Artifact:
         import pandas as pd
 
         return pd.concat(self.parts(columns), ignore_index=True)
+
+    def table_or_empty(self, schema: "pa.Schema") -> "pd.DataFrame":
+        """Reads a table that a step of an earlier release did not write."""
+        return self.table() if self.files else schema.empty_table().to_pandas()

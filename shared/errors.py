@@ -20,6 +20,10 @@ class StepFailed(EmbryoflowError):
     """Finished steps are kept, so the same command goes on from this one."""
 
 
+class Damaged(EmbryoflowError):
+    """A file that embryoflow wrote no longer holds what was written."""
+
+
 class Problems(list[str]):
     """Gathers problems, so that the user hears of them all at once."""
 

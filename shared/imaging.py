@@ -11,6 +11,7 @@ OK = "ok"
 MAX_PIXELS = 50_000_000
 MAX_BYTES = 300_000_000
 MIN_SIDE = 16
+DIM_BITS = 2  # that a dim frame may leave unused
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 
 Image.MAX_IMAGE_PIXELS = None  # Pillow only reads headers here, and MAX_PIXELS is the limit
@@ -32,21 +33,48 @@ def _check_header(data: bytes) -> None:
         raise BadFrame("undersized")
 
 
-def decode(data: bytes, checked: bool = False) -> np.ndarray:
-    """Any supported file as 8-bit grey, in its stored orientation. `checked` says that it was decoded before."""
+def decode_deep(data: bytes, checked: bool = False, page: int | None = None) -> np.ndarray:
+    """Decodes any supported file as grey, at its own depth and in its stored orientation.
+
+    `checked` says that it was decoded before.
+    """
     if not (checked and data):
         _check_header(data)
     # Some incubators omit the end marker of a whole JPEG. Where data is missing too, libjpeg paints mid-grey.
     unended = data.startswith(JPEG_START) and not data.endswith(JPEG_END)
+    buffer = np.frombuffer(data + JPEG_END if unended else data, np.uint8)
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-    grey = cv2.imdecode(np.frombuffer(data + JPEG_END if unended else data, np.uint8), flags)
+    if page is None:
+        grey = cv2.imdecode(buffer, flags)
+    else:
+        grey = next(iter(cv2.imdecodemulti(buffer, flags, range=(page, page + 1))[1]), None)
     if grey is None or (unended and (grey[-2:, -8:] == 128).all()):
         raise BadFrame("truncated")
+    return grey
+
+
+def bits_used(deep: np.ndarray) -> int:
+    """Returns how many bits the picture needs, leaving aside hot pixels and burnt-in text."""
+    stride = max(1, min(deep.shape) // 100)
+    smooth = cv2.medianBlur(np.nan_to_num(deep[::stride, ::stride].astype(np.float32)), 5)
+    return int(np.ceil(np.log2(max(float(np.quantile(smooth, 0.995)), 1.0))))
+
+
+def decode(data: bytes, checked: bool = False, page: int | None = None, bits: int = 0) -> np.ndarray:
+    """Decodes any supported file as 8-bit grey. `bits` is how many its camera fills of a deeper file."""
+    grey = decode_deep(data, checked, page)
     if grey.dtype == np.uint8:
         return grey
-    # Cameras put 10 to 16 bits in a 16-bit file, so white is the next power of two above the brightest pixel.
-    white = 2.0 ** np.ceil(np.log2(max(float(np.nanmax(grey)), 1.0)))
-    return cv2.convertScaleAbs(grey, alpha=255 / white)
+    used = bits_used(grey)
+    if not bits - DIM_BITS <= used <= bits:  # it is another camera's
+        bits = used
+    return cv2.convertScaleAbs(grey, alpha=255 / 2**bits)
+
+
+def is_flat(grey: np.ndarray) -> bool:
+    """Tells whether nearly all of the picture is one grey, as in a drawn notice and in no camera's frame."""
+    counts = cv2.calcHist([grey[:: len(grey) // MIN_SIDE]], [0], None, [256], [0, 256])
+    return bool(counts.max() > 0.8 * counts.sum())
 
 
 def brightness(grey: np.ndarray, tail: float = 0.1) -> tuple[float, float]:

@@ -8,17 +8,14 @@ import pyarrow as pa
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.store import Store
 
-NOT_DATA = r"(?i)(?:^|/)(?:\.|~\$|__MACOSX/|Thumbs\.db$|desktop\.ini$)"
-
 
 def list_files(store: Store, folder: str) -> pd.DataFrame:
     """name, size and stamp of every file that could be data, sorted by name."""
     schema = pa.schema({"name": pa.string(), "size": pa.int64(), "stamp": pa.string()})
-    entries, batches = store.list(folder), []
+    entries, batches = store.list_data(folder), []
     try:
         while chunk := list(islice(entries, 100_000)):
             batches.append(pa.record_batch(list(zip(*chunk, strict=True)), schema=schema))
     except UnicodeEncodeError as error:
         raise EmbryoflowError(f"The name {error.object!r} in {folder} is not UTF-8. Rename it.") from error
-    files = pa.Table.from_batches(batches, schema).sort_by("name").to_pandas()
-    return files[~files["name"].str.contains(NOT_DATA)].reset_index(drop=True)
+    return pa.Table.from_batches(batches, schema).sort_by("name").to_pandas()

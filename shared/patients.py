@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -15,9 +16,26 @@ TEST, EXTERNAL, VALIDATION = "test", "external", "validation"
 SEEN_FILE = "patients.json"
 
 
-def identity(patient: str) -> str:
-    """One spelling for an ID that was typed in another case, or lost its leading zeros in a spreadsheet."""
+def spelling(patient: str) -> str:
+    """Returns the text that a patient's part is a hash of. To change it would move patients between parts."""
     return re.sub(r"^0+(?=\d+$)", "", plain(patient))
+
+
+def identity(name: str) -> str:
+    """Returns one form for an ID, whatever its case, accents, punctuation, leading zeros or order of words."""
+    text = "".join(letter for letter in unicodedata.normalize("NFKD", plain(name)) if not unicodedata.combining(letter))
+    if re.fullmatch(r"\d+[.,]00?|\d{1,3}([, ']\d{3})+", text):  # as a spreadsheet formats a number
+        text = re.sub(r"[.,]00?$|\D", "", text)
+    if not re.search(r"\d", text):
+        return "".join(sorted(re.findall(r"[^\W_]+", text)))
+    text = re.sub(r"(?<!\d)0+(?=\d)", "", text)
+    return re.sub(r"[\W_]+", "-", re.sub(r"(?<![\d\W_])[\W_]+|[\W_]+(?![\d\W_])|^[\W_]+", "", text))
+
+
+def group_names(split: "pd.DataFrame") -> "pd.Series":
+    """Returns each row's group under the name of its first patient, as the clinic writes that."""
+    first = split[split["patient"].map(spelling) == split["group"]].drop_duplicates("group")
+    return split["group"].map(first.set_index("group")["patient"]).fillna(split["group"])
 
 
 def seeded_share(text: str, seed: object) -> float:
@@ -44,7 +62,7 @@ def scored_by(fold: int, table: "pd.DataFrame") -> "pd.DataFrame":
 
 
 def fingerprint(patient: str) -> str:
-    return hashlib.sha256(f"embryoflow patient:{identity(patient)}".encode()).hexdigest()[:20]
+    return hashlib.sha256(f"embryoflow patient:{spelling(patient)}".encode()).hexdigest()[:20]
 
 
 def seen_file(patients: Iterable[str], inherited: Iterable[str] = ()) -> str:

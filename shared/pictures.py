@@ -2,16 +2,21 @@
 
 import hashlib
 from collections import Counter
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.sketches import sketch
 from embryoflow.shared.store import Store
 from embryoflow.shared.video import AT
 
 MAX_FAILED = 0.5
+PAGE = "//page/"  # in a frame's path, between a TIFF and the page's place in it
+CHUNK = 32
 
 
 class Picture(NamedTuple):
@@ -22,32 +27,51 @@ class Picture(NamedTuple):
     checksum: int = 0
 
 
-def _read(store: Store, path: str, size: int) -> bytes:
-    location, _, offset = path.partition(AT)
-    if not offset:
-        return store.read(path)
-    with store.open(location, int(offset) + size) as file:
-        file.seek(int(offset))
-        return file.read(size)
-
-
-def read_picture(store: Store, path: str, size: int, known: tuple[float, float] | None = None) -> Picture:
-    """`known` is the gain and offset, where they have been measured before."""
+def frame_bytes(store: Store, path: str, size: int) -> bytes:
+    """Reads a frame's file. An error here is the disk's fault and not the picture's, so it never becomes a status."""
+    location, _, offset = path.partition(PAGE)[0].partition(AT)
     try:
-        if size > imaging.MAX_BYTES:
-            raise imaging.BadFrame("oversized")
-        data = _read(store, path, size)
-        grey = imaging.decode(data, checked=bool(known))
-        if known:
-            return Picture(imaging.OK, grey, *known)
-        checksum = int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
-        return Picture(imaging.OK, grey, *imaging.brightness(grey), checksum)
+        if not offset:
+            return store.read(location)
+        with store.open(location, int(offset) + size) as file:
+            file.seek(int(offset))
+            return file.read(size)
+    except OSError as error:
+        raise EmbryoflowError(f"{location} cannot be read: {error.strerror}. Put that right, or remove it.") from error
+
+
+def read_picture(store: Store, frame: Any) -> Picture:
+    """Reads a row of a table of frames. Brightness is measured here unless the row holds normalize's."""
+    measured = hasattr(frame, "gain")
+    if measured and frame.status != imaging.OK:
+        return Picture(frame.status)
+    if frame.size > imaging.MAX_BYTES:
+        return Picture("oversized")
+    data, page = frame_bytes(store, frame.path, frame.size), frame.path.partition(PAGE)[2]
+    checksum = int.from_bytes(hashlib.sha256(data + page.encode()).digest()[:8], signed=True)
+    if measured and checksum != frame.checksum:
+        raise EmbryoflowError(f"{frame.path} has changed since normalize read it. Use `embryoflow run`.")
+    try:
+        grey = imaging.decode(data, measured, int(page) if page else None, getattr(frame, "bits", 0))
+        gain, offset = (frame.gain, frame.offset) if measured else imaging.brightness(grey)
     except imaging.BadFrame as status:
         return Picture(str(status))
-    except (FileNotFoundError, PermissionError) as error:
-        if known:
-            raise EmbryoflowError(f"{path} could be read a moment ago, but not now: {error.strerror}.") from error
-        return Picture("unreadable")
+    return Picture(imaging.OK, grey, gain, offset, checksum)
+
+
+def measure(frames: pd.DataFrame, store: Store) -> pd.DataFrame:
+    """Adds each frame's status, brightness, checksum and sketch, and whether it is flat."""
+
+    def measured(frame: Any) -> tuple[object, ...]:
+        status, grey, gain, offset, checksum = read_picture(store, frame)
+        if grey is None:
+            return status, gain, offset, checksum, None, False
+        return status, gain, offset, checksum, sketch(grey), imaging.is_flat(grey)
+
+    rows = list(frames.filter(["path", "size", "bits"]).itertuples())
+    chunks = (rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK))
+    found = chain.from_iterable(store.each(lambda chunk: list(map(measured, chunk)), chunks))
+    return frames.join(pd.DataFrame(found, frames.index, ["status", "gain", "offset", "checksum", "sketch", "flat"]))
 
 
 def require_mostly_usable(statuses: Counter[str], examples: dict[str, str]) -> None:
@@ -57,5 +81,6 @@ def require_mostly_usable(statuses: Counter[str], examples: dict[str, str]) -> N
         causes = some(f"{count:,} {status} (such as {examples[status]})" for status, count in failed.most_common())
         raise EmbryoflowError(
             f"{failed.total():,} of {statuses.total():,} frames cannot be used: {causes}. "
-            "Check that these are whole pictures of embryos; if they are, train a segmenter on masks of your own."
+            "Each must be a whole picture of one embryo, or of one in the middle with others at the edge. If they are, "
+            "train a segmenter on masks of your own."
         )

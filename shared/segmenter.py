@@ -5,13 +5,14 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from embryoflow.shared import imaging, unet
 from embryoflow.shared.artifact import Record
 from embryoflow.shared.devices import device
+from embryoflow.shared.errors import Damaged
 
 
 class Design(Record):
@@ -66,9 +67,12 @@ class Segmenter(nn.Module):
     @classmethod
     def load(cls, path: Path) -> "Segmenter":
         """Ready for inference."""
-        with safe_open(path, "pt") as file:
-            segmenter = cls(Design.model_validate_json(file.metadata()["design"]))
-        segmenter.load_state_dict(load_file(path))
+        try:
+            with safe_open(path, "pt") as file:
+                segmenter = cls(Design.model_validate_json(file.metadata()["design"]))
+            segmenter.load_state_dict(load_file(path))
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise Damaged(f"{path} is damaged, or is not an exported segmenter.") from error
         unet.fold_norms(segmenter.eval())
         return segmenter.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 

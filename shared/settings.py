@@ -63,7 +63,7 @@ class Training(Schedule):
 
 
 class Resources(Settings):
-    """How a site spreads the work. None of it changes what a step computes, so none of it enters a key."""
+    """How a site spreads the work. Only `precision` changes what a step computes, and enters a key."""
 
     shards: PositiveInt = 1
     nodes: PositiveInt = 1

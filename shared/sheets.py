@@ -2,12 +2,13 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from embryoflow.shared.errors import EmbryoflowError, some, suggest
 from embryoflow.shared.store import Store
@@ -17,6 +18,8 @@ MAX_BYTES = 200_000_000
 HEADER_WITHIN = 30  # rows
 MERGING = (".xlsx", ".xlsm", ".xlsb", ".xls")  # formats whose merged cells the reader reports
 WORKBOOKS = (*MERGING, ".ods")
+QUOTES = "\"'`\u2018-\u201e\u2033\u3003\u00bb"
+DITTO = re.compile(rf"(?i)[-\s]*(?:[{QUOTES}]+|,,|//|\^+|ditto|dito|idem|(?:same )?as above|same|同上)[-.\s]*")
 
 Rows = list[Sequence[object]]
 
@@ -30,6 +33,15 @@ class Sheet:
     def has(self, column: str) -> bool:
         return plain(column) in map(plain, self.header)
 
+    def table(self) -> pd.DataFrame:
+        """Returns the columns that have a title of their own, with ditto marks filled in."""
+        titles = [plain(title) for title in self.header]
+        return pd.DataFrame({it: self.filled(it) for it in self.header if it and titles.count(plain(it)) == 1})
+
+    def title(self, column: str) -> str:
+        """Returns a column's title as the sheet spells it."""
+        return self.header[self.column(column).name]
+
     def column(self, column: str) -> pd.Series:
         places = [place for place, title in enumerate(self.header) if plain(title) == plain(column)]
         if not places:
@@ -37,6 +49,11 @@ class Sheet:
         if len(places) > 1:
             raise EmbryoflowError(f'{self.name} has {len(places)} columns called "{column}". Rename all but one.')
         return self.cells[places[0]]
+
+    def filled(self, column: str) -> pd.Series:
+        """Returns a column with each ditto mark replaced by the value above it."""
+        values = self.column(column)
+        return values.mask(values.str.fullmatch(DITTO)).ffill().fillna("")
 
     def origins(self) -> pd.Series:
         return f"{self.name}, row " + self.cells.index.to_series().astype("str")
@@ -79,15 +96,19 @@ def read_file(store: Store, location: str) -> bytes:
 
 
 def _worksheets(name: str, data: bytes, wanted: str | None) -> Iterator[tuple[str, Rows]]:
+    merges = name.lower().endswith(MERGING)
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        titles = [title for title in workbook.sheet_names if wanted is None or plain(title) == plain(wanted)]
+        titles = [page.name for page in workbook.sheets_metadata if page.visible == SheetVisibleEnum.Visible]
+        if wanted is not None:
+            titles = [title for title in workbook.sheet_names if plain(title) == plain(wanted)]
         if not titles:
             raise EmbryoflowError(f'{name} has no worksheet "{wanted}". {suggest(str(wanted), workbook.sheet_names)}')
         for title in titles:
-            page = workbook.get_sheet_by_name(title, load_merged_cells=name.lower().endswith(MERGING))
+            page = workbook.get_sheet_by_name(title, load_merged_cells=merges)
             rows = page.to_python(skip_empty_area=False)
-            for (top, column), (bottom, _) in page.merged_cell_ranges or ():  # one patient over her embryos' rows
+            merged = page.merged_cell_ranges if merges else None
+            for (top, column), (bottom, _) in merged or ():  # one patient over her embryos' rows
                 for row in rows[top + 1 : bottom + 1]:
                     row[column : column + 1] = rows[top][column : column + 1]
             yield title, list(rows)
@@ -107,13 +128,15 @@ def _separations(name: str, data: bytes, encoding: str) -> Iterator[tuple[str, R
     except (UnicodeError, LookupError, csv.Error) as error:
         raise EmbryoflowError(
             f'{name} cannot be read as {encoding} text ({error}). Save it as "CSV UTF-8", or name its encoding, '
-            'such as encoding = "cp1252" or "utf-16".'
+            'such as "cp1252" or "utf-16", with `encoding` or --encoding.'
         ) from error
 
 
 def _header_row(rows: Rows, key: str) -> int | None:
-    found = (place for place, row in enumerate(rows[:HEADER_WITHIN]) if plain(key) in map(plain, map(text_of, row)))
-    return next(found, None)
+    """Finds the first row that holds the key, passing over a short title or a row of headings for several columns."""
+    cells = [{plain(text_of(cell)) for cell in row} - {""} for row in rows[:HEADER_WITHIN]]
+    widths = {place: len(row) for place, row in enumerate(cells) if plain(key) in row}
+    return next((place for place, width in widths.items() if 2 * width > max(widths.values())), None)
 
 
 def text_of(cell: object) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
+from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.progress import Item, Result, cores, in_threads
 
 if TYPE_CHECKING:
@@ -21,11 +23,18 @@ CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 SESSION_TOKEN, CA_FILE = "AWS_SESSION_TOKEN", "SSL_CERT_FILE"
 REQUESTS = 32  # under way at once, so that waiting for one answer holds nothing up
 
+# Hidden files, and what operating systems and file servers keep beside the data.
+NOT_DATA = re.compile(
+    r"(?i)(?:^|/)(?:\.|~\$|(?:__MACOSX|@eaDir|[#@$]recycle(?:\.bin)?|[#@~]snapshot|lost\+found"
+    r"|System Volume Information|Thumbs\.db|desktop\.ini)(?:/|$))"
+)
+MARK = ".embryoflow-"  # begins the name of the file that marks a folder of our own results
+
 
 class Entry(NamedTuple):
     name: str  # relative to the folder that was listed
     size: int
-    stamp: str  # changes when the content does: a modification time or an ETag
+    stamp: str  # changes when the content does: an ETag, or a file's times and inode
 
 
 @dataclass(frozen=True)
@@ -90,9 +99,17 @@ class Store:
         backend, located = self._find(folder)
         return backend.list(located.rstrip("/"))
 
+    def list_data(self, folder: str) -> Iterator[Entry]:
+        """Lists a user's folder, without system files, this store, or results that were written below it."""
+        located = self.locate(folder).rstrip("/")
+        if located.startswith(S3):
+            own = f"{self.root}/".removeprefix(f"{located}/") or S3  # no name begins so, unless the store lies below
+            return (it for it in self.list(located) if not (NOT_DATA.search(it.name) or it.name.startswith(own)))
+        return _Disk().list(located, store=os.path.realpath(self.root))
+
     def stamp(self, folder: str) -> str:
-        """A digest of the names, sizes and stamps below a folder, in any order and in constant memory."""
-        entries = (f"{name}\0{size}\0{stamp}".encode(errors="replace") for name, size, stamp in self.list(folder))
+        """A digest of the names, sizes and stamps in a user's folder, in any order and in constant memory."""
+        entries = (f"{name}\0{size}\0{stamp}".encode(errors="replace") for name, size, stamp in self.list_data(folder))
         return hex(sum(int.from_bytes(hashlib.blake2s(entry).digest()) for entry in entries))
 
     def folders(self, folder: str) -> Iterator[str]:
@@ -147,18 +164,30 @@ class _Disk:
     def fetch(self, path: str, copy: Path) -> Path:
         return Path(path)
 
-    def list(self, folder: str, prefix: str = "", above: frozenset[str] = frozenset()) -> Iterator[Entry]:
+    def list(
+        self, folder: str, prefix: str = "", above: frozenset[str] = frozenset(), store: str | None = None
+    ) -> Iterator[Entry]:
+        """Lists every file; or with `store`, the real path of one, only what could be a user's data."""
         real = os.path.realpath(folder)
         if real in above or not Path(folder).is_dir():  # links are followed, but not round a loop
             return
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_dir():
-                    yield from self.list(entry.path, f"{prefix}{entry.name}/", above | {real})
-                else:
-                    with suppress(FileNotFoundError):  # renamed since it was listed, or a dangling link
-                        status = entry.stat(follow_symlinks=entry.is_file())
-                        yield Entry(prefix + entry.name, status.st_size, str(status.st_mtime_ns))
+        try:
+            entries = [*os.scandir(folder)]
+        except PermissionError as error:
+            raise EmbryoflowError(f"The folder {folder} may not be read. Allow that, or move it away.") from error
+        if store and prefix and (real == store or any(entry.name.startswith(MARK) for entry in entries)):
+            return
+        for entry in entries:
+            if store and NOT_DATA.match(entry.name):
+                continue
+            if entry.is_dir():
+                yield from self.list(entry.path, f"{prefix}{entry.name}/", above | {real}, store)
+                continue
+            with suppress(FileNotFoundError):  # renamed since it was listed
+                status = entry.stat(follow_symlinks=entry.is_file())
+                # Renaming a file, or copying one over it, can leave its size and modification time as they were.
+                stamp = f"{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"
+                yield Entry(prefix + entry.name, status.st_size, stamp)
 
     def folders(self, folder: str) -> Iterator[str]:
         return (path.name for path in Path(folder).glob("*/"))

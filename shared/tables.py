@@ -29,14 +29,28 @@ def extend(first: pa.Schema, **columns: pa.DataType) -> pa.Schema:
 # `moment` counts an embryo's exposures; the planes of one z-stack share it.
 POSITION = schema(frame=WHOLE, embryo=TEXT, moment=WHOLE, hours=REAL, focal=REAL)
 LISTING = schema(name=TEXT, size=WHOLE, stamp=TEXT, path=TEXT)
-FRAMES = extend(POSITION, path=TEXT, size=WHOLE, stamp=TEXT)
-EMBRYOS = schema(embryo=TEXT, patient=TEXT, cohort=TEXT, external=pa.bool_(), cycle=TEXT, age=REAL)
+FRAMES = extend(POSITION, path=TEXT, size=WHOLE, stamp=TEXT, bits=WHOLE)
+# A `family` is the embryos that names and sheets link. IDs mean the same people only within a `clinic`.
+EMBRYOS = schema(
+    embryo=TEXT,
+    patient=TEXT,
+    cohort=TEXT,
+    external=pa.bool_(),
+    cycle=TEXT,
+    age=REAL,
+    clinic=TEXT,
+    donor=TEXT,
+    family=WHOLE,
+)
 LABELS = schema(embryo=TEXT, column=TEXT, value=TEXT, origin=TEXT)
 STAGES = schema(embryo=TEXT, moment=WHOLE, stage=TEXT)
 MASKS = schema(frame=WHOLE, embryo=TEXT, name=TEXT, png=pa.binary())
 LEFT_OUT = schema(subject=TEXT, reason=TEXT, item=TEXT)
 SPLIT = schema(embryo=TEXT, patient=TEXT, group=TEXT, part=TEXT)
 BRIGHTNESS = schema(frame=WHOLE, embryo=TEXT, status=TEXT, gain=REAL, offset=REAL, checksum=WHOLE)
+SKETCHES = extend(POSITION, status=TEXT, checksum=WHOLE, sketch=pa.binary(), flat=pa.bool_())
+COPIES = schema(embryo=TEXT, original=WHOLE)  # embryos with the same `original` show the same pictures
+REFUSED = schema(frame=WHOLE, status=TEXT)
 BOXES = extend(POSITION, status=TEXT, certainty=REAL, x0=WHOLE, y0=WHOLE, x1=WHOLE, y1=WHOLE)
 CROPS = schema(jpeg=pa.binary())
 SELECTION = schema(frame=WHOLE)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
 
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nd", "n.d.", "nan", "null", "none"})
 AMBIGUOUS = "could have a decimal mark or a thousands separator"
@@ -33,3 +34,12 @@ def ambiguous_points(column: Iterable[str]) -> dict[str, str]:
     if not any(re.fullmatch(r"[-+]?\d+,\d+", value) for value in values):
         return {}
     return {value: AMBIGUOUS for value in values if re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", value)}
+
+
+def without_paths(data: Any) -> Any:
+    """Returns JSON data with every absolute path or S3 address in it withheld."""
+    if isinstance(data, dict):
+        return {key: without_paths(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [without_paths(value) for value in data]
+    return "(a path)" if isinstance(data, str) and data.startswith(("/", "s3://")) else data

@@ -1,6 +1,5 @@
 """Finding starting weights, without importing torch."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -9,10 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from embryoflow.shared.artifact import checksum, digest
-from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.errors import Damaged, EmbryoflowError
 from embryoflow.shared.patients import SEEN_FILE
 from embryoflow.shared.settings import Settings
 
@@ -20,6 +19,7 @@ CONFIG, TENSORS, CARD = "config.json", "model.safetensors", "README.md"
 DESCRIPTION, TRUNK = "model.json", "trunk.safetensors"  # of a finished model
 AGE, S3D = "age", "s3d"  # networks that no hub holds
 PRETRAINED_HERE = "pretrain."  # followed by the name of one of the recipe's pretrainings
+PUBLISHERS = ("timm/", "facebook/")  # whose weights embryoflow did not train
 
 View = Literal["frames", "planes", "clip"]  # frames one by one, three planes as colours, or a video at once
 
@@ -72,22 +72,42 @@ def find(name: str) -> Path:
         if not (Path(name) / TENSORS).is_file():
             raise EmbryoflowError(f"{name} has no {TENSORS}. Weights are read from safetensors files only.")
         return Path(name)
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
     repository = name if "/" in name else f"timm/{name}"
     try:
-        for file in (CONFIG, TENSORS):
-            cached = try_to_load_from_cache(repository, file)
-            path = cached if isinstance(cached, str) else hf_hub_download(repository, file)
-        if path != cached:
-            with suppress(OSError):  # a repository need not have a card
-                hf_hub_download(repository, CARD)
+        return _download(repository)
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
+        remedy = f'Give a timm name with its tag, such as "resnet18.a1_in1k", or a folder with {CONFIG} and {TENSORS}.'
+        if any("CERTIFICATE_VERIFY_FAILED" in str(cause) for cause in _causes(error)):
+            remedy = "Its certificate is not trusted. Behind a proxy, set SSL_CERT_FILE to your own authority's."
         raise EmbryoflowError(
-            f'The weights "{name}" could not be had from huggingface.co/{repository} ({type(error).__name__}). '
-            f'Give a timm name with its tag, such as "resnet18.a1_in1k", or a folder with {CONFIG} and {TENSORS}.'
+            f'The weights "{name}" could not be had from huggingface.co/{repository} ({type(error).__name__}). {remedy}'
         ) from error
-    return Path(path).parent
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _download(repository: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    for file in (CONFIG, TENSORS):
+        cached = try_to_load_from_cache(repository, file)
+        path = cached if isinstance(cached, str) else hf_hub_download(repository, file)
+    if path != cached:
+        with suppress(OSError):  # a repository need not have a card
+            hf_hub_download(repository, CARD)
+    folder = Path(path).parent
+    if not repository.startswith(PUBLISHERS) and try_to_load_from_cache(repository, SEEN_FILE) is None:
+        try:
+            hf_hub_download(repository, SEEN_FILE, revision=folder.name)
+        except Exception as error:  # only the hub's own answer shows that the weights have seen no patient
+            answers = [getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)]
+            if not {403, 404}.intersection(answers):
+                raise
+    return folder
 
 
 def licence(folder: Path | None) -> str | None:
@@ -109,5 +129,10 @@ def folder_digest(folder: Path | None) -> str:
 
 
 def patients_seen(folder: Path | None) -> list[str]:
-    """Fingerprints of the patients that the weights were trained on, if embryoflow trained them."""
-    return json.loads((folder / SEEN_FILE).read_text()) if folder and (folder / SEEN_FILE).exists() else []
+    """Returns the list of whom the weights were trained on, if embryoflow trained them."""
+    if not (folder and (folder / SEEN_FILE).exists()):
+        return []
+    try:
+        return TypeAdapter(list[str]).validate_json((folder / SEEN_FILE).read_bytes())
+    except ValidationError as error:
+        raise Damaged(f"{folder / SEEN_FILE} is damaged. Export or copy those weights again.") from error

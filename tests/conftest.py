@@ -21,6 +21,14 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group("demo" if costly else item.path.stem))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_key(tmp_path_factory):
+    """Exports make a secret key, which must not be the developer's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "EMBRYOFLOW_REAL_DATA" not in os.environ:

@@ -47,12 +47,7 @@ class Cropper:
     _core: Semaphore = field(default_factory=lambda: Semaphore(cores()))  # more threads than that may read
 
     def read(self, frame: Any) -> Picture:
-        """Brightness is measured here unless normalize has done so."""
-        if not hasattr(frame, "gain"):
-            return read_picture(self.store, frame.path, frame.size)
-        if frame.status != imaging.OK:
-            return Picture(frame.status)
-        return read_picture(self.store, frame.path, frame.size, (frame.gain, frame.offset))
+        return read_picture(self.store, frame)
 
     def _look(self, pictures: Sequence[tuple[np.ndarray, float, float]]) -> Iterator[Outline]:
         """Contours come as fractions of the picture's width and height."""

@@ -1,6 +1,5 @@
 """Cropping a folder tree into another, with no recipe and no store."""
 
-from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -8,21 +7,25 @@ import pandas as pd
 from embryoflow.components.crop.cropper import Cropper
 from embryoflow.components.crop.review import Review
 from embryoflow.shared.csv_text import as_csv
+from embryoflow.shared.pictures import PAGE
 from embryoflow.shared.progress import progress
 
 COLUMNS = ["path", "status", "x0", "y0", "x1", "y1", "certainty"]
 STACKS_PER_PIECE = 4096
+NOT_READ = "not a format that is read"
 
 
-def crop_names(names: pd.Series) -> pd.Series:
+def crop_names(names: pd.Series, pages: pd.Series) -> pd.Series:
     """The same tree with the suffix .jpg; where two files would share a name, each keeps its own suffix before it."""
-    short = names.str.replace(r"\.\w+$", ".jpg", regex=True)
-    return short.mask(short.str.lower().duplicated(keep=False), names + ".jpg")
+    ending = ("_page" + pages).fillna("") + ".jpg"
+    short = names.str.replace(r"\.\w+$", "", regex=True) + ending
+    return short.mask(short.str.lower().duplicated(keep=False), names + ending)
 
 
-def crop_folder(frames: pd.DataFrame, cropper: Cropper, output: Path) -> Counter[str]:
-    """`frames` has name, path, size, embryo, moment and focal."""
-    targets, review, tables = crop_names(frames["name"]), Review(), []
+def crop_folder(frames: pd.DataFrame, unread: pd.Series, cropper: Cropper, output: Path) -> Review:
+    """`frames` has name, path, size, embryo, moment and focal. `unread` names the other files, which get a row too."""
+    pages = frames["path"].str.extract(rf"{PAGE}(\d+)$", expand=False)
+    targets, review, tables = crop_names(frames["name"], pages), Review(), []
     pieces = frames.groupby(["embryo", "moment"], sort=False).ngroup() // STACKS_PER_PIECE
     with progress("crop", len(frames), "frames") as bar:
         for _, piece in frames.groupby(pieces):
@@ -37,10 +40,11 @@ def crop_folder(frames: pd.DataFrame, cropper: Cropper, output: Path) -> Counter
                 bar.update(len(batch))
             tables.append(pd.DataFrame(done).set_index("row").astype(dict.fromkeys(COLUMNS[2:6], "Int64")))
             review.add(piece, tables[-1])
-    table = pd.concat(tables).sort_index().assign(path=frames["name"]).round(3)
-    output.mkdir(parents=True, exist_ok=True)
-    (output / "crops.csv").write_text(as_csv(table[COLUMNS]), "utf-8")
+    table = pd.concat(tables).sort_index().assign(path=frames["name"]).round(3)[COLUMNS]
+    if pages.notna().any():
+        table["page"] = pages
+    table = pd.concat([table, pd.DataFrame({"path": unread, "status": NOT_READ})])
+    (output / "crops.csv").write_text(as_csv(table), "utf-8")
     for name, sheet in review.sheets(cropper).items():
         (output / f"{name}.jpg").write_bytes(sheet)
-    review.require_mostly_usable()
-    return review.statuses
+    return review

@@ -1,4 +1,5 @@
-"""Reads `frames`, `brightness` and `segmenter`. Writes `crops` and `boxes`, row for row, and contact `sheets`."""
+"""Reads `frames`, `brightness`, `refused` and `segmenter`. Writes `crops` and `boxes`, row for row, and contact
+`sheets`."""
 
 import pandas as pd
 
@@ -16,12 +17,14 @@ def run(step: Step[CropSettings]) -> None:
     segmenter = Segmenter.load(step.inputs["segmenter"].folder(step.scratch) / TENSORS)
     cropper, review = Cropper(segmenter, step.settings, step.store), Review()
     names = step.settings.share(step.inputs["frames"])
+    refused = step.inputs["refused"].table_or_empty(tables.REFUSED).set_index("frame")["status"]
     total = sum(step.store.each(lambda name: len(step.inputs["frames"].part(name, ["frame"])), names))
     with progress(step.name, total, "frames") as bar:
         for name in names:
             part = tables.part_number(name)
             brightness = step.inputs["brightness"].part(f"{tables.part_name('brightness', part)}.parquet")
-            frames = step.inputs["frames"].part(name).join(brightness[["status", "gain", "offset"]])
+            frames = step.inputs["frames"].part(name).join(brightness[["status", "gain", "offset", "checksum"]])
+            frames["status"] = frames["frame"].map(refused).astype("str").fillna(frames["status"])
             done: list[Crop] = []
             for batch in cropper.crop(frames):
                 done += batch

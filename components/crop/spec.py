@@ -8,4 +8,4 @@ class CropSettings(Cropping, Sharded):
     pass
 
 
-COMPONENT = Component(CropSettings, image="torch")
+COMPONENT = Component(CropSettings, image="torch", revision=2)

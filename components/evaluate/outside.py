@@ -8,7 +8,7 @@ import pandas as pd
 from embryoflow.components.evaluate.spec import ReportedKind
 from embryoflow.shared import sheets, tables
 from embryoflow.shared.errors import EmbryoflowError, Problems, some, suggest
-from embryoflow.shared.patients import EXTERNAL, TEST, VALIDATION
+from embryoflow.shared.patients import EXTERNAL, TEST, VALIDATION, spelling
 from embryoflow.shared.store import Store
 from embryoflow.shared.task import ANY_DISH, KIDP, SAME_DISH
 from embryoflow.shared.text import plain
@@ -61,6 +61,9 @@ def read_predictions(path: Path, encoding: str = "utf-8-sig") -> pd.DataFrame:
         faults[f"gives its embryo another {name} than an earlier row"] = table[name].notna() & (
             table[name] != samples[name].transform("first")
         )
+    who = [table["task"], table["patient"].map(spelling, "ignore")]
+    validated = (table["part"] == VALIDATION).groupby(who, dropna=False).transform("any")
+    faults["tests a patient who is also in validation"] = validated & (table["part"] != VALIDATION)
     Problems(
         f"{origins[rows].iloc[0]} {fault} ({rows.sum():,} rows in all)."
         for fault, found in faults.items()
@@ -85,6 +88,11 @@ def kind_of(task: str, rows: pd.DataFrame, told: ReportedKind | None) -> Reporte
         "stage": whole and np.ptp(targets) < MAX_CLASSES,
         "regression": True,
     }
+    if not told and len(targets) == 2 and whole and not binary and not fitting["components"]:
+        raise EmbryoflowError(
+            f"The targets of {task} are {some(f'{target:g}' for target in np.sort(targets))}. If they code an outcome, "
+            "write them as 0 and 1, with 1 for the event. If they are grades, give --kind stage or regression."
+        )
     if told and not fitting[told]:
         raise EmbryoflowError(
             f"The task {task} cannot be of the kind {told}: its targets are {some(np.sort(targets))}."

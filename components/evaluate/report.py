@@ -26,7 +26,7 @@ def headline(results: Sequence[Result]) -> pd.DataFrame:
                         cohort,
                         model,
                         wording.TITLES[result.headline],
-                        wording.with_interval(row),
+                        wording.with_interval(row) + wording.shortfall(row, overall),
                         floor,
                     )
                 )

@@ -23,4 +23,4 @@ class EvaluateSettings(Settings):
     recipe: dict[str, Any] = {}
 
 
-COMPONENT = Component(EvaluateSettings)
+COMPONENT = Component(EvaluateSettings, revision=2)

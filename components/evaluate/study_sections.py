@@ -1,4 +1,4 @@
-"""The parts of the report that only a whole run has. None of them names a patient or an embryo."""
+"""The parts of the report that only a whole run has. None of them names a patient, an embryo or a path."""
 
 import json
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from embryoflow.components.evaluate.spec import EvaluateSettings
 from embryoflow.components.evaluate.wording import figure
 from embryoflow.shared.imaging import OK
 from embryoflow.shared.step import Step
+from embryoflow.shared.text import without_paths
 
 SHEETS = {
     "random": "A random sample of frames, with outline and certainty.",
@@ -32,12 +33,9 @@ def data_section(step: Step[EvaluateSettings]) -> Section:
     section = Section(
         "Who was studied", tables=[Table("Patients / embryos in each part", cells.reset_index(names="Cohort"))]
     )
-    section.paragraphs.append("No step learned from a test or external patient, with or without labels.")
-    if len(alone := embryos["cohort"][embryos["patient"] == embryos["embryo"]].unique()):
-        section.paragraphs.append(
-            f"No patient is given for embryos of {', '.join(alone)}, so each embryo is its own group there. "
-            "If two of them are siblings, one may have been trained on and the other tested."
-        )
+    section.paragraphs.append("No step learned from a test or external group, with or without labels.")
+    for evidence in step.named("evidence").values():
+        section.paragraphs += json.loads(evidence.read()) if evidence.files else []
     ingested = step.inputs["left_out"].table().groupby(["subject", "reason"]).size()
     statuses = (
         pd.concat(part["status"].value_counts() for part in step.inputs["boxes"].parts(["status"]))
@@ -49,7 +47,7 @@ def data_section(step: Step[EvaluateSettings]) -> Section:
     rows += [(f"embryos of {task}", reason, count) for task, reason, count in step.inputs["unused"].table().to_numpy()]
     section.tables.append(
         Table(
-            "Left out. The exported left_out.csv lists the rows and files.",
+            "Left out. The exported left_out.csv lists the rows, files and frames.",
             pd.DataFrame(rows, columns=["What", "Why", "Count"]),
         )
     )
@@ -125,10 +123,11 @@ def settings_section(step: Step[EvaluateSettings]) -> Section:
         (name, f"{it.seconds:,.1f}", f"{it.peak_bytes / 2**30:.1f}", f"{it.started:%Y-%m-%d %H:%M}")
         for name, it in manifests.items()
     ]
-    recipe = step.settings.recipe | {
+    recipe = without_paths(step.settings.recipe)
+    recipe |= {
         "sources": [
             source | ({"leave_out": f"{len(source['leave_out'])} patients"} if "leave_out" in source else {})
-            for source in step.settings.recipe["sources"]
+            for source in recipe["sources"]
         ]
     }
     table = Table(

@@ -27,6 +27,11 @@ def with_interval(row: pd.Series, column: str = "value") -> str:
     return figure(row[column]) + ("" if pd.isna(row["low"]) else f" ({figure(row['low'])} to {figure(row['high'])})")
 
 
+def shortfall(row: pd.Series, overall: pd.DataFrame) -> str:
+    """Says so where a model scored fewer samples than another, since it may have left out the hard ones."""
+    return f", on only {row['n']:,} of {overall['n'].max():,}" if row["n"] < overall["n"].max() else ""
+
+
 def listed(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
@@ -42,6 +47,8 @@ def leading(result: Result, cohort: str) -> tuple[str, str] | None:
         return None
     if (chosen := result.chosen()) in values.index:
         return str(chosen), ", chosen on validation," * (len(values) > 1)
+    counts = result.overall(cohort)["n"][values.index]
+    values = values[counts == counts.max()]  # a figure on fewer samples is not a better one
     best = values.idxmax() if METRICS[result.headline].higher_is_better else values.idxmin()
     return best, ", whose figure here is the best," * (len(values) > 1)
 

@@ -1,90 +1,134 @@
-"""One source's image files, as frames with a moment, a plane and, where they are given, hours and a stage."""
+"""One source's files, as frames with an embryo, a moment and a plane. Every file that is not one is listed."""
 
-import io
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.ingest import layouts
+from embryoflow.components.ingest import layouts, tiffs
+from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.spec import Source
-from embryoflow.shared import sheets
+from embryoflow.shared import imaging, sketches
 from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.pictures import PAGE, frame_bytes, read_picture
 from embryoflow.shared.store import Store
 from embryoflow.shared.tables import ROW_BITS
 
 STACK = ["embryo", "moment"]
+HOURS_SUFFIX, PHASES_SUFFIX = "_timeElapsed.csv", "_phases.csv"
+SAMPLED = 16  # files, to learn the camera's bits
+MAX_FOLDERS = 8  # that one embryo's film may lie in, such as one for each day
 
 
 def positions(fields: pd.DataFrame) -> pd.DataFrame:
-    """Path fields with `hours`, `focal` and `moment` filled in. A moment is the frame's number, or else its second."""
+    """Fills in `hours`, `focal` and `moment`. A moment is the frame's number, or else its second."""
     hours = fields.get("hours", pd.Series(np.nan, fields.index))
     moment = fields.get("frame", (hours * 3600).round()).fillna(0).astype(int)
     focal = fields["focal"].fillna(0) if "focal" in fields else 0.0
     return fields.drop(columns="frame", errors="ignore").assign(hours=hours, focal=focal, moment=moment)
 
 
-def read_frames(source: Source, files: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
-    """The frames with all their path fields, and the names of the images that fit no pattern."""
+def list_other_formats(source: Source, names: pd.Series, readable: str, left: LeftOut) -> None:
+    """Lists the files whose suffix is not `readable`, and which the source does not use otherwise."""
+    others = names[~names.str.contains(readable)]
+    others = others[~others.str.endswith((HOURS_SUFFIX, PHASES_SUFFIX))]
+    others = others[~(f"{source.images}/" + others).isin([source.sheet, source.hours_table])]
+    for suffix, group in others.groupby(others.str.extract(r"(\.\w+)$", expand=False).fillna("no suffix").str.lower()):
+        left.add("files", f"not a format that is read here ({suffix})", group)
+
+
+def _without_masks(source: Source, files: pd.DataFrame) -> pd.DataFrame:
+    inside = [it.path.removeprefix(f"{source.images}/") for it in source.masks.values()]
+    inside = [pattern for pattern in inside if not pattern.startswith(("/", "s3://"))]
+    return files[~layouts.fitting(files["name"], inside)]
+
+
+def camera_bits(frames: pd.DataFrame, store: Store) -> int | None:
+    """Returns how many bits most of a sample of the deep files fill, or None if there are none."""
+    deep = frames[frames["name"].str.contains(r"(?i)\.(?:png|tiff?)$") & (frames["size"] <= imaging.MAX_BYTES)]
+
+    def used(frame: Any) -> int:
+        with suppress(imaging.BadFrame):
+            grey = imaging.decode_deep(frame_bytes(store, frame.path, frame.size))
+            return 0 if grey.dtype == np.uint8 else imaging.bits_used(grey)
+        return 0
+
+    found = list(filter(None, store.each(used, deep.iloc[:: max(1, len(deep) // SAMPLED)].itertuples())))
+    return int(np.quantile(found, 0.8, method="higher")) if found else None
+
+
+def _same_picture(frames: Sequence[Any], store: Store) -> bool:
+    if not any(frame.size for frame in frames):
+        return True
+    if len({(frame_bytes(store, frame.path, frame.size), frame.path.partition(PAGE)[2]) for frame in frames}) == 1:
+        return True
+    pictures = [read_picture(store, frame) for frame in frames]
+    drawn = [sketches.sketch(picture.grey) for picture in pictures if picture.grey is not None]
+    return len(drawn) == len(frames) and all(sketches.are_copies(drawn[0], other) for other in drawn[1:])
+
+
+def _without_twins(frames: pd.DataFrame, store: Store, left: LeftOut) -> pd.DataFrame:
+    """Of files that hold the same frame, keeps the largest. Different pictures in one place are an error."""
+    place = [*STACK, "focal"]
+    twins = frames[frames.duplicated(place, keep=False)].sort_values("size", ascending=False, kind="stable")
+    rows = list(twins.itertuples())
+    sets = [[rows[row] for row in members] for members in twins.groupby(place).indices.values()]
+    for members, same in zip(sets, store.each(lambda members: _same_picture(members, store), sets), strict=True):
+        if not same:
+            raise EmbryoflowError(
+                f"{some((frame.name for frame in members), 2)} would be the same frame of the same embryo, but show "
+                'different pictures. Set a `layout` or a `pattern` that tells them apart, such as "{embryo}/{frame}" '
+                'or "{patient}/{embryo}".'
+            )
+    spare = twins[twins.duplicated(place)]
+    left.add("images", "the same frame as another file", spare["name"].unique())
+    return frames.drop(spare.index) if len(spare) else frames
+
+
+def _refuse_merged_embryos(frames: pd.DataFrame, pattern: str) -> None:
+    """A wildcard hides the folders that would tell two patients' "E1" apart."""
+    folders = pattern.rpartition("/")[0]
+    if "*" not in folders or set(re.findall(r"\{(\w+)\}", folders)) - {"embryo", "well", "focal", *layouts.OWNERS}:
+        return
+    places = frames[["embryo", "focal"]].assign(folder=frames["name"].str.replace(r"/[^/]*$", "", regex=True))
+    places = places.drop_duplicates()
+    scattered = places[places.groupby(["embryo", "focal"])["folder"].transform("size") > MAX_FOLDERS]
+    if len(scattered):
+        embryo = scattered["embryo"].iloc[0]
+        raise EmbryoflowError(
+            f"The embryo {embryo} is in {some(scattered['folder'][scattered['embryo'] == embryo], 3)}. If those are "
+            "different embryos, name the folder in the pattern, as {patient}, {cycle} or {slide}; if one, as {visit}."
+        )
+
+
+def read_frames(source: Source, files: pd.DataFrame, store: Store, left: LeftOut) -> tuple[pd.DataFrame, Source]:
+    """Returns the frames with all their path fields, and the source with what it left open about them settled."""
+    files = _without_masks(source, files)
     images = layouts.images_among(files, source.images)
+    list_other_formats(source, files["name"], layouts.IMAGE_SUFFIX, left)
     patterns = layouts.patterns(source.layout, source.pattern)
-    frames = layouts.fields(images["name"], patterns)
-    if frames.empty:
+    fields = layouts.fields(images["name"], patterns)
+    if fields.empty:
         raise EmbryoflowError(
             f'No image in {source.images} fits "{patterns[-1]}". They are named like {images["name"].iloc[0]}. '
             "Set `layout` or `pattern`."
         )
+    if source.interval_minutes and ("hours" in fields or "frame" not in fields):
+        raise EmbryoflowError(f"`interval_minutes` of {source.name} is for paths that have {{frame}} and no {{hours}}.")
+    left.add("images", "does not fit the layout", images["name"].drop(fields.index))
+    named_by = source.named_by or layouts.naming_fields(fields, patterns[0])
     path = images["path"] if "path" in images else f"{source.images.rstrip('/')}/" + images["name"]
-    frames = positions(frames).assign(path=path, size=images["size"], stamp=images["stamp"])
-    twins = frames[frames.duplicated([*STACK, "focal"], keep=False)].sort_values([*STACK, "focal"])
-    if len(twins):
-        raise EmbryoflowError(
-            f"{len(twins):,} files are the same frame of the same embryo as another: {some(twins['path'], 2)}. "
-            'Set a `layout` or a `pattern` that tells them apart, such as "{embryo}/{frame}", or remove the copies.'
-        )
-    return frames, images["name"].drop(frames.index)
-
-
-def _side_files(source: Source, files: pd.DataFrame, suffix: str, columns: list[str], store: Store) -> pd.DataFrame:
-    """Nantes keeps one small CSV for each embryo. Rows whose last cell is no number are headers."""
-    found = [pd.DataFrame(columns=["embryo", *columns])]
-    names = files["name"][files["name"].str.endswith(suffix)]
-    for name, data in zip(names, store.each(store.read, f"{source.images}/" + names), strict=True):
-        try:
-            table = pd.read_csv(io.BytesIO(data), names=columns, dtype="str")
-            table = table[pd.to_numeric(table[columns[-1]], errors="coerce").notna()]
-            table = table.astype({column: float for column in columns if column != "stage"})
-        except ValueError as error:
-            raise EmbryoflowError(f"{name} should have the columns {some(columns)}: {error}") from error
-        found.append(table.assign(embryo=name.rpartition("/")[2].removesuffix(suffix)))
-    return pd.concat(found[len(found) > 1 :])
-
-
-def read_hours(source: Source, frames: pd.DataFrame, files: pd.DataFrame, starts: pd.Series, store: Store) -> pd.Series:
-    """From a start and an interval, a table, or the paths. Never from frame numbers alone."""
-    if source.interval_minutes:
-        elapsed = (frames["moment"] - min(frames["moment"].min(), 1)) * source.interval_minutes / 60
-        return (frames["embryo"].map(starts) + elapsed).round(6)
-    if source.hours_table:
-        sheet = sheets.read_sheet(store, source.hours_table, "hours", source.encoding)
-        moment, hours = (sheets.numbers(sheet.column(name), sheet.origins(), name) for name in ("frame", "hours"))
-        table = pd.DataFrame({"embryo": sheet.column("embryo"), "moment": moment, "hours": hours})
-    else:
-        table = _side_files(source, files, "_timeElapsed.csv", ["moment", "hours"], store)
-    if table.empty:
-        return frames["hours"]
-    table = table.dropna().drop_duplicates().astype({"moment": int})
-    if table.duplicated(STACK).any():
-        embryo, moment, _ = table[table.duplicated(STACK)][[*STACK, "hours"]].iloc[0]
-        raise EmbryoflowError(f"Frame {moment} of {embryo} is given two different hours.")
-    return frames[STACK].merge(table, how="left")["hours"].set_axis(frames.index)
-
-
-def read_stages(source: Source, frames: pd.DataFrame, files: pd.DataFrame, store: Store) -> pd.DataFrame:
-    if "stage" in frames:
-        return frames[[*STACK, "stage"]].drop_duplicates(STACK)
-    phases = _side_files(source, files, "_phases.csv", ["stage", "first", "last"], store)
-    spans = frames.loc[frames["embryo"].isin(phases["embryo"]), STACK].drop_duplicates().merge(phases)
-    return spans.loc[spans["moment"].between(spans["first"], spans["last"]), [*STACK, "stage"]].drop_duplicates(STACK)
+    frames = positions(fields).assign(embryo=layouts.embryo_names(fields, named_by), path=path)
+    frames = frames.assign(name=images["name"], size=images["size"], stamp=images["stamp"])
+    settled: dict[str, object] = {"named_by": named_by, "bits": source.bits or camera_bits(frames, store)}
+    if source.interval_minutes and source.first_frame is None:
+        settled["first_frame"] = min(int(frames["moment"].min()), 1)
+    _refuse_merged_embryos(frames, source.pattern or "")
+    frames = tiffs.as_stacks(frames.assign(bits=settled["bits"] or 0), store, left)
+    return _without_twins(frames, store, left), source.model_copy(update=settled)
 
 
 def number_frames(frames: pd.DataFrame, per_part: int) -> pd.DataFrame:

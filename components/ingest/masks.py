@@ -1,77 +1,127 @@
-"""Masks as one image a component, one label image, or LabelMe polygons."""
+"""A source's masks, each on the pixels of its frame."""
 
 import io
-import json
-from fnmatch import fnmatchcase
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import ExifTags, Image
 
-from embryoflow.components.ingest import layouts
-from embryoflow.components.ingest.embryos import LeftOut, match
+from embryoflow.components.ingest import layouts, painted
+from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.spec import Masks, Source
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.listing import list_files
-from embryoflow.shared.pictures import read_picture
+from embryoflow.shared.names import match
+from embryoflow.shared.pictures import frame_bytes, read_picture
 from embryoflow.shared.store import Store
 
+# By EXIF orientation, what takes the picture that a viewer shows back to the one that is stored.
+TO_STORED: dict[int, Callable[[np.ndarray], np.ndarray]] = {
+    2: np.fliplr,
+    3: partial(np.rot90, k=2),
+    4: np.flipud,
+    5: np.transpose,
+    6: np.rot90,
+    7: lambda shown: np.rot90(shown, 2).T,
+    8: partial(np.rot90, k=-1),
+}
 
-def _from_polygons(data: bytes, label: str) -> np.ndarray:
-    drawing = json.loads(data)
-    mask = np.zeros((drawing["imageHeight"], drawing["imageWidth"]), np.uint8)
-    for shape in drawing["shapes"]:
-        if fnmatchcase(shape["label"].casefold(), label.casefold()):
-            if (shape.get("shape_type") or "polygon") != "polygon":
-                raise ValueError(f"it has a {shape['shape_type']}, and only polygons are read")
-            cv2.fillPoly(mask, [np.round(shape["points"]).astype(np.int32)], (1,))
-    return mask > 0
+
+class Mask(NamedTuple):
+    png: bytes
+    share: float  # of the picture
+    labels: set[str]  # all that its file holds
 
 
-def _read_mask(masks: Masks, store: Store, frame: Any) -> bytes:
-    path, image = frame.mask, read_picture(store, frame.path, frame.size).grey
-    data = store.read(path)
+def _orientation(data: bytes) -> int:
+    """OpenCV turns a TIFF as its tag says, so to us that is how a TIFF is stored."""
+    image = Image.open(io.BytesIO(data))
+    return 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _as_stored(mask: np.ndarray, stored: tuple[int, ...], orientation: int, is_labelme: bool) -> np.ndarray:
+    """LabelMe draws on the picture as its EXIF tag turns it. Of other tools, some do and some do not."""
+    if orientation not in TO_STORED:
+        return mask
+    turned = TO_STORED[orientation](mask)
+    if mask.shape == turned.shape and not is_labelme:
+        raise ValueError(
+            "its picture has an EXIF orientation, so it may be drawn on the picture as shown or as stored. "
+            "Save the pictures again as the drawing tool showed them, without that tag"
+        )
+    return turned if turned.shape == stored else mask
+
+
+def _read_mask(masks: Masks, store: Store, frame: Any) -> Mask:
+    path, picture = frame.mask, read_picture(store, frame).grey
+    data, labels = store.read(path), set[str]()
     try:
-        if path.lower().endswith(".json"):
-            mask = _from_polygons(data, masks.label)
+        if masks.is_labelme:
+            mask, labels = painted.from_labelme(data, masks.label)
         elif masks.value is not None:
-            mask = np.asarray(Image.open(io.BytesIO(data)).getchannel(0)) == masks.value  # a palette's indices too
+            mask, labels = painted.from_labels(Image.open(io.BytesIO(data)), masks.value)
         else:
-            mask = imaging.decode(data) > (127 if data.startswith(imaging.JPEG_START) else 0)
-    except (imaging.BadFrame, OSError, ValueError, KeyError, TypeError) as error:
+            mask = painted.from_paint(Image.open(io.BytesIO(data)))
+        if picture is not None and (masks.is_labelme or _orientation(data) not in TO_STORED):
+            orientation = _orientation(frame_bytes(store, frame.path, frame.size))
+            mask = _as_stored(mask, picture.shape, orientation, masks.is_labelme)
+    except (OSError, ValueError, LookupError, TypeError) as error:
         raise EmbryoflowError(f"The mask {path} cannot be read: {error}.") from error
-    if image is not None and image.shape != mask.shape:
-        sizes = ("{1} x {0}".format(*picture.shape) for picture in (mask, image))
+    if picture is not None and picture.shape != mask.shape:
+        sizes = ("{1} x {0}".format(*it.shape) for it in (mask, picture))
         raise EmbryoflowError("The mask {} is {} pixels, but its image is {}.".format(path, *sizes))
-    return imaging.png(mask.astype(np.uint8) * 255)
+    return Mask(imaging.png(np.ascontiguousarray(mask, np.uint8) * 255), float(mask.mean()), labels)
+
+
+def _paired(source: Source, masks: Masks, frames: pd.DataFrame, store: Store, left: LeftOut) -> pd.DataFrame:
+    """Returns the frames that have a `mask`. Without {focal}, a mask belongs to the central plane."""
+    files, pattern = list_files(store, masks.folder)["name"], masks.path.removeprefix(f"{masks.folder}/")
+    files = files[files.str.contains(r"(?i)\.json$" if masks.is_labelme else layouts.IMAGE_SUFFIX)]
+    table = layouts.fields(files, [pattern]).rename(columns={"frame": "moment"})
+    named_by = source.named_by or ()
+    written = layouts.embryo_names(
+        table, named_by if set(named_by) <= set(table) else layouts.naming_fields(table, pattern)
+    )
+    table = table.assign(mask=f"{masks.folder}/" + files, embryo=match(written, pd.Index(frames["embryo"].unique())))
+    keys = [key for key in ("embryo", "moment", "hours", "focal") if key in table]
+    own = frames[frames["embryo"].isin(table["embryo"].unique())]
+    if "focal" not in keys:
+        own = own[own["focal"].abs() == own["focal"].abs().groupby(own["embryo"]).transform("min")]
+    paired = table[[*keys, "mask"]].merge(own[list(dict.fromkeys([*keys, "path", "size", "bits"]))], on=keys)
+    if paired.empty:
+        raise EmbryoflowError(f"No file that fits {masks.path} belongs to an image of {source.name}.")
+    if len(unclear := paired[paired.duplicated("mask") | paired.duplicated("path")]):
+        raise EmbryoflowError(
+            f"{some(unclear['mask'].unique(), 2)}: masks and frames do not pair off. Add {{frame}} to the pattern."
+        )
+    left.add("masks", "no image", table["mask"][~table["mask"].isin(paired["mask"])].drop_duplicates())
+    return paired
+
+
+def _require_some_drawn(name: str, masks: Masks, read: pd.DataFrame) -> None:
+    if read["share"].between(0, 1, "neither").any():
+        return
+    found = some(sorted(set().union(*read["labels"])), 12)
+    key = f'label = "{masks.label}"' if masks.is_labelme else f"value = {masks.value}"
+    hint = f" They are read with {key}, and hold {found}." if found else ""
+    raise EmbryoflowError(f"Each of the {len(read):,} masks of {name} in {masks.folder} is empty or full.{hint}")
 
 
 def read_masks(source: Source, frames: pd.DataFrame, store: Store, left: LeftOut) -> pd.DataFrame:
-    """path (of the frame), embryo, name, png. Without {focal}, a mask belongs to the central plane."""
-    found = [pd.DataFrame(columns=["path", "embryo", "name", "png"])]
+    """Returns path (of the frame), embryo, name and png."""
+    found, names = [pd.DataFrame(columns=["path", "embryo", "name", "png"])], dict[tuple[bytes, ...], str]()
     for name, masks in source.masks.items():
-        files = list_files(store, masks.folder)["name"]
-        files = files[files.str.contains(r"(?i)\.json$" if masks.path.endswith(".json") else layouts.IMAGE_SUFFIX)]
-        table = layouts.fields(files, [masks.path.removeprefix(f"{masks.folder}/")]).rename(columns={"frame": "moment"})
-        table = table.assign(
-            mask=f"{masks.folder}/" + files, embryo=match(table["embryo"], pd.Index(frames["embryo"].unique()))
-        )
-        keys = [key for key in ("embryo", "moment", "hours", "focal") if key in table]
-        own = frames[frames["embryo"].isin(table["embryo"])]
-        if "focal" not in keys:
-            own = own[own["focal"].abs() == own["focal"].abs().groupby(own["embryo"]).transform("min")]
-        paired = table[[*keys, "mask"]].merge(own, on=keys)
-        if paired.empty:
-            raise EmbryoflowError(f"No file that fits {masks.path} belongs to an image of {source.name}.")
-        if len(unclear := paired[paired.duplicated("mask") | paired.duplicated("path")]):
+        paired = _paired(source, masks, frames, store, left)
+        read = paired.join(pd.DataFrame(store.each(partial(_read_mask, masks, store), paired.itertuples())))
+        _require_some_drawn(name, masks, read)
+        if len(read) > 1 and (other := names.setdefault(tuple(read["png"]), name)) != name:
             raise EmbryoflowError(
-                f"{some(unclear['mask'].unique(), 2)}: masks and frames do not pair off. Add {{frame}} to the pattern."
+                f"The masks {other} and {name} of {source.name} are the same. Give each its `value` or `label`."
             )
-        left.add("masks", "no image", table["mask"][~table["mask"].isin(paired["mask"])].drop_duplicates())
-        pngs = list(store.each(partial(_read_mask, masks, store), paired.itertuples()))
-        found.append(paired[["path", "embryo"]].assign(name=name, png=pngs))
+        left.add("masks", "it covers the whole picture", read["mask"][read["share"] == 1])
+        found.append(read.loc[read["share"] < 1, ["path", "embryo", "png"]].assign(name=name))
     return pd.concat(found, ignore_index=True)

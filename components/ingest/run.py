@@ -1,24 +1,38 @@
-"""Reads folders and sheets, and `toy` if a source is drawn. Writes `frames`, `embryos`, `labels`, `stages`, `masks`
-and `left_out`."""
+"""Reads folders and sheets, and `toy` if a source is drawn. Writes `frames`, `embryos`, `labels`, `stages`, `masks`,
+`left_out`, the frames that were `withdrawn`, the `evidence` of who is who, and each source's `conventions`."""
 
 import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from embryoflow.components.ingest import frames as frame_files
-from embryoflow.components.ingest.embryos import LeftOut, read_embryos
+from embryoflow.components.ingest import families
+from embryoflow.components.ingest.embryos import open_sheet, read_embryos
+from embryoflow.components.ingest.frames import list_other_formats, number_frames, read_frames
+from embryoflow.components.ingest.hours import read_hours, read_stages
+from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.masks import read_masks
-from embryoflow.components.ingest.spec import TOY, IngestSettings, Source
-from embryoflow.shared import sheets, tables, video
+from embryoflow.components.ingest.spec import CONVENTIONS, TOY, IngestSettings, Source
+from embryoflow.shared import tables, video
 from embryoflow.shared.artifact import Artifact
 from embryoflow.shared.errors import EmbryoflowError, Problems, some, suggest
 from embryoflow.shared.listing import list_files
-from embryoflow.shared.patients import identity
 from embryoflow.shared.step import Step
 from embryoflow.shared.store import Store
+
+
+@dataclass
+class Reading:
+    """One source, before it is known who is who."""
+
+    source: Source  # with what the recipe left open settled
+    files: pd.DataFrame
+    frames: pd.DataFrame
+    embryos: pd.DataFrame
+    labels: pd.DataFrame
 
 
 @dataclass
@@ -28,89 +42,116 @@ class Intake:
     labels: pd.DataFrame
     stages: pd.DataFrame
     masks: pd.DataFrame
+    withdrawn: pd.DataFrame  # frames, so that split can find their copies
+    evidence: list[str]
+    conventions: list[dict[str, Any]]
 
 
-def source_files(source: Source, store: Store) -> pd.DataFrame:
-    """Videos that have not been unpacked yet are listed by their headers, which is enough for a check."""
+def source_files(source: Source, store: Store, unpacked: Artifact | None, left: LeftOut) -> pd.DataFrame:
+    """Lists a source's files. Videos that are not unpacked yet are listed by their packets, which serves a check."""
     if source.layout != "video":
         return list_files(store, source.images)
+    list_other_formats(source, list_files(store, source.images)["name"], video.VIDEO_SUFFIX, left)
+    if unpacked:
+        return unpacked.table()
 
-    def announced(name: str) -> pd.DataFrame:
+    def listed(name: str) -> pd.DataFrame:
         with tempfile.TemporaryDirectory() as folder:
-            return video.announced_frames(store.fetch(f"{source.images}/{name}", Path(folder, "copy")), name)
+            return video.list_frames(store.fetch(f"{source.images}/{name}", Path(folder, "copy")), name)
 
-    return pd.concat(store.each(announced, video.list_videos(store, source.images)), ignore_index=True)
-
-
-def read_source(source: Source, files: pd.DataFrame, settings: IngestSettings, store: Store, left: LeftOut) -> Intake:
-    frames, strays = frame_files.read_frames(source, files)
-    left.add("images", "does not fit the layout", strays)
-    embryos, labels = read_embryos(source, frames, settings.columns, store, left)
-    withdrawn = {identity(patient) for other in settings.sources for patient in other.leave_out}
-    patients = embryos["patient"].map(identity)
-    if unknown := [patient for patient in source.leave_out if identity(patient) not in set(patients)]:
-        raise EmbryoflowError(f"`leave_out` names {some(unknown)}, but {source.name} has no such patient.")
-    left.add("embryos", "the patient is in `leave_out`", embryos.index[patients.isin(withdrawn)])
-    embryos = embryos[~patients.isin(withdrawn)]
-    frames = frames[frames["embryo"].isin(embryos.index)]
-    frames["hours"] = frame_files.read_hours(source, frames, files, embryos["start_hours"], store)
-    return Intake(
-        frames[tables.FRAMES.names[1:]],
-        embryos.rename_axis("embryo").reset_index(),
-        labels[labels["embryo"].isin(embryos.index)],
-        frame_files.read_stages(source, frames, files, store),
-        read_masks(source, frames, store, left),
-    )
+    return pd.concat(store.each(listed, video.list_videos(store, source.images)), ignore_index=True)
 
 
-def _missing_columns(settings: IngestSettings, labels: pd.DataFrame, store: Store) -> list[str]:
-    missing = sorted(set(settings.columns) - set(labels["column"]))
-    headers = [
-        sheets.read_sheet(store, source.sheet, source.columns.embryo, source.encoding, source.worksheet)
-        for source in settings.sources
-        if source.sheet and missing
-    ]
-    known = [title for sheet in headers for title in sheet.header if title]
-    where = some(sheet.name for sheet in headers) or "the sources, none of which has a `sheet`"
-    return [f'There is no column "{column}" in {where}. {suggest(column, known)}' for column in missing]
+def read_source(source: Source, files: pd.DataFrame, used: tuple[str, ...], store: Store, left: LeftOut) -> Reading:
+    frames, source = read_frames(source, files, store, left)
+    embryos, labels = read_embryos(source, frames, used, store, left)
+    return Reading(source, files, frames, embryos.assign(source=source.name), labels)
 
 
-def _tell_namesakes_apart(intakes: dict[str, Intake]) -> None:
-    """An embryo's name gains its source's where two sources use it. If only one of them knows its patient, they may
-    well be one embryo, so the other gets that patient too."""
-    embryos = pd.concat([intake.embryos for intake in intakes.values()])
-    shared = embryos[embryos["embryo"].duplicated(keep=False)]
-    known = shared[~shared["unnamed"]].groupby("embryo")["patient"].first()
-    for name, intake in intakes.items() if len(shared) else ():
-        own = intake.embryos
-        own["patient"] = own["embryo"].map(known).where(own["unnamed"]).fillna(own["patient"])
-        for table in vars(intake).values():
-            names = table["embryo"].astype("str")
-            table["embryo"] = names.mask(names.isin(shared["embryo"]), f"{name}/" + names)
+def _label_problems(readings: list[Reading], used: tuple[str, ...], store: Store, left: LeftOut) -> Problems:
+    """A column that no source has is an error, and so is a sheet or an external source that has none of them."""
+    problems, sheets = Problems(), {it.source.name: open_sheet(it.source, store) for it in readings if it.source.sheet}
+    titles = [title for sheet in sheets.values() for title in sheet.header if title]
+    where = some(sheet.name for sheet in sheets.values()) or "the sources, none of which has a `sheet`"
+    for column in sorted(set(used).difference(*(it.labels["column"].unique() for it in readings))):
+        problems.append(f'There is no column "{column}" in {where}. {suggest(column, titles)}')
+    for reading in readings if not problems else ():
+        source, absent = reading.source, sorted(set(used) - set(reading.labels["column"].unique()))
+        if source.external and used and len(absent) == len(used):
+            problems.append(f"The external source {source.name} has none of the tasks' columns: {some(absent)}.")
+        left.add("labels", "the source has no such column", [f"{source.name}, {column}" for column in absent])
+    return problems
+
+
+def _who_stays(found: families.Families, sources: list[Source], left: LeftOut) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Returns the embryos that stay, and those that were withdrawn."""
+    embryos = found.embryos[found.embryos["pictured"]]
+    hers = families.withdrawn(found, sources)[embryos.index]
+    left.add("embryos", "the patient is in `leave_out`", embryos["embryo"][hers])
+    # An embryo whose patient is unknown could be a test patient's, so nothing may learn from it.
+    unknown = ~hers & ~embryos["named"] & embryos["source"].isin([it.name for it in sources if it.columns.patient])
+    left.add("embryos", "no usable row in the sheet names its patient", embryos["embryo"][unknown])
+    if (hers | unknown).all():
+        raise EmbryoflowError(f"Every embryo was left out: {some(left.table()['reason'].unique())}.")
+    return embryos[~hers & ~unknown], embryos[hers]
+
+
+def _source_tables(reading: Reading, embryos: pd.DataFrame, store: Store, left: LeftOut) -> list[pd.DataFrame]:
+    """Returns a source's frames, embryos, labels, stages and masks, for its `embryos` that stay."""
+    source, files = reading.source, reading.files
+    frames = reading.frames[reading.frames["embryo"].isin(embryos["embryo"])]
+    starts = embryos.set_index("embryo")["start_hours"]
+    frames["hours"] = read_hours(source, frames, files, starts, store, left)
+    labels = reading.labels[reading.labels["embryo"].isin(embryos["embryo"])]
+    stages, masks = read_stages(source, frames, files, store, left), read_masks(source, frames, store, left)
+    return [frames[tables.FRAMES.names[1:]], embryos, labels, stages, masks]
+
+
+def _convention(reading: Reading, cycle_numbers: bool | None) -> dict[str, Any]:
+    source = reading.source.model_copy(update={"cycle_numbers": cycle_numbers})
+    keys = source.model_dump(mode="json", include=set(CONVENTIONS), exclude_none=True)
+    return keys | {"last_frame": int(reading.frames["moment"].max())}
 
 
 def read_sources(
     settings: IngestSettings, store: Store, left: LeftOut, unpacked: dict[str, Artifact] | None = None
 ) -> Intake:
-    """Patients are shared between sources. `unpacked` has the listings of the sources that are videos."""
-    intakes, problems = {}, Problems()
+    """Reads all sources as one study. `unpacked` has the listings of the sources that are videos."""
+    readings, problems = [], Problems()
     for source in settings.sources:
         with problems.gather():
-            files = (
-                unpacked[source.name].table() if unpacked and source.name in unpacked else source_files(source, store)
-            )
-            intakes[source.name] = read_source(source, files, settings, store, left)
+            files = source_files(source, store, (unpacked or {}).get(source.name), left)
+            readings.append(read_source(source, files, settings.columns, store, left))
     problems.raise_any()
-    if all(intake.embryos.empty for intake in intakes.values()):
-        raise EmbryoflowError(f"Every embryo was left out: {some(left.table()['reason'].unique())}.")
-    _tell_namesakes_apart(intakes)
-    each = zip(*(vars(intake).values() for intake in intakes.values()), strict=True)
-    whole = Intake(*(pd.concat(parts, ignore_index=True) for parts in each))
-    Problems(_missing_columns(settings, whole.labels, store)).raise_any()
-    whole.frames = frame_files.number_frames(whole.frames, settings.frames_per_part)
-    masked = whole.frames.loc[whole.frames["embryo"].isin(whole.masks["embryo"]), ["path", "embryo", "frame"]]
-    whole.masks = whole.masks.merge(masked)
-    return whole
+    _label_problems(readings, settings.columns, store, left).raise_any()
+    sources = [reading.source for reading in readings]
+    found = families.find_families(pd.concat([it.embryos for it in readings], ignore_index=True), sources)
+    staying, gone = _who_stays(found, sources, left)
+    namesakes = staying["embryo"][staying["embryo"].duplicated()]
+    each, withdrawn = [], [tables.FRAMES.empty_table().to_pandas().drop(columns="frame")]
+    for reading in readings:
+        name = reading.source.name
+        withdrawn.append(reading.frames[reading.frames["embryo"].isin(gone["embryo"][gone["source"] == name])])
+        if not (own := staying[staying["source"] == name]).empty:
+            with problems.gather():
+                each.append([_told_apart(it, namesakes, name) for it in _source_tables(reading, own, store, left)])
+    problems.raise_any()
+    frames, embryos, labels, stages, masks = (pd.concat(it, ignore_index=True) for it in zip(*each, strict=True))
+    frames = number_frames(frames, settings.frames_per_part)
+    masks = masks.merge(frames.loc[frames["embryo"].isin(masks["embryo"].unique()), ["path", "embryo", "frame"]])
+    conventions = [_convention(it, found.cycle_numbers.get(it.source.name)) for it in readings]
+    evidence = families.describe(found, embryos)
+    return Intake(
+        frames, embryos, labels, stages, masks, pd.concat(withdrawn, ignore_index=True), evidence, conventions
+    )
+
+
+def _told_apart(table: pd.DataFrame, namesakes: pd.Series, source: str) -> pd.DataFrame:
+    """Puts the source's name before an embryo's where two sources use that."""
+    if namesakes.empty:
+        return table
+    names = table["embryo"].astype("str")
+    return table.assign(embryo=names.mask(names.isin(namesakes), f"{source}/" + names))
 
 
 def in_export(settings: IngestSettings, toy: str | None) -> IngestSettings:
@@ -130,5 +171,8 @@ def run(step: Step[IngestSettings]) -> None:
     step.write_table("stages", intake.stages, tables.STAGES)
     step.write_table("masks", intake.masks, tables.MASKS)
     step.write_table("left_out", left.table(), tables.LEFT_OUT)
+    step.write_table("withdrawn", intake.withdrawn, tables.FRAMES)
+    step.write("evidence.json", json.dumps(intake.evidence))
+    step.write("conventions.json", json.dumps(intake.conventions))
     step.counts.update(embryos=len(intake.embryos), frames=len(intake.frames))
     step.counts.update(f"{subject} left out" for subject, _, _ in left.rows)

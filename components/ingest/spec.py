@@ -4,45 +4,75 @@ import hashlib
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from embryoflow.shared.artifact import digest
-from embryoflow.shared.settings import Name, Settings
+from embryoflow.shared.settings import Name, OneOrMore, Settings
 from embryoflow.shared.step import Component
 from embryoflow.shared.store import Store
 
 TOY = "toy:"  # a path that starts so is inside the toy's export
 Layout = Literal["stills", "nantes", "cornell_timelapse", "cornell_stills", "embryoscope", "video"]
+# The keys of a source that say how its files are read. They travel with a model, and name no path and no patient.
+CONVENTIONS = (
+    *("name", "layout", "pattern", "named_by", "first_frame", "bits", "cycle_numbers"),
+    *("encoding", "columns", "patient_pattern", "start_hours", "interval_minutes"),
+)
 
 
 class Columns(Settings):
     """The sheet's names for what embryoflow itself reads."""
 
-    embryo: str = "embryo"
+    embryo: str | Annotated[tuple[str, ...], Field(min_length=1)] = "embryo"
     patient: str | None = None
+    donor: str | None = None
     cycle: str | None = None
     age: str | None = None
     cohort: str | None = None
     start_hours: str | None = None
+
+    @property
+    def naming(self) -> tuple[str, ...]:
+        """The columns that together name an embryo."""
+        return (self.embryo,) if isinstance(self.embryo, str) else self.embryo
 
 
 class Masks(Settings):
     """Mask files, by a pattern with {embryo} and, for a time-lapse, {frame}."""
 
     path: str
-    value: int | None = None  # in a label image; by default every pixel above 0
+    value: int | None = None  # in a label image; by default all that is painted
     label: str = "*"  # in LabelMe polygons
 
     @property
     def folder(self) -> str:
         return re.split(r"[{*]", self.path)[0].rpartition("/")[0]
 
+    @property
+    def is_labelme(self) -> bool:
+        return self.path.lower().endswith(".json")
+
+    @model_validator(mode="after")
+    def _keys_apply(self) -> Self:
+        if self.is_labelme and self.value is not None:
+            raise ValueError("`value` is for label images. For LabelMe's .json files, give a `label`.")
+        if not self.is_labelme and self.label != "*":
+            raise ValueError("`label` is for LabelMe's .json files. For label images, give a `value`.")
+        return self
+
 
 class Source(Settings):
+    """Where `named_by`, `first_frame`, `bits` or `cycle_numbers` is not given, ingest settles it from the files."""
+
     name: Name
     images: str
     layout: Layout = "stills"
     pattern: str | None = None
+    named_by: OneOrMore[str] | None = None  # the path fields that together name an embryo
+    first_frame: NonNegativeInt | None = None  # the number of the frame at `start_hours`
+    bits: Annotated[int, Field(ge=1, le=32)] | None = None  # that the camera fills, in files deeper than 8
+    cycle_numbers: bool | None = None  # cycles count 1, 2... for each patient, and are not IDs
+    clinic: Name | None = None  # IDs mean the same people in sources of one clinic, and strangers otherwise
     sheet: str | None = None
     worksheet: str | None = None
     encoding: str = "utf-8-sig"
@@ -63,8 +93,12 @@ class Source(Settings):
             raise ValueError("A video's playback rate is not clock time: give `start_hours` and `interval_minutes`.")
         if self.patient_pattern and self.patient_pattern.groups != 1:
             raise ValueError("`patient_pattern` needs exactly one group in parentheses: the patient.")
-        if self.sheet is None and self.columns != Columns():
-            raise ValueError("`columns` needs a `sheet`.")
+        if self.sheet is None and (self.columns != Columns() or self.worksheet):
+            raise ValueError("`columns` and `worksheet` need a `sheet`.")
+        if self.hours_table and self.interval_minutes:
+            raise ValueError("Give either a `hours_table`, or `start_hours` and `interval_minutes`.")
+        if self.first_frame is not None and not self.interval_minutes:
+            raise ValueError("`first_frame` is the frame at `start_hours`, and needs `interval_minutes`.")
         return self
 
 
@@ -87,4 +121,4 @@ def _outside(settings: IngestSettings, store: Store) -> str:
     )
 
 
-COMPONENT = Component(IngestSettings, revision=2, outside=_outside)
+COMPONENT = Component(IngestSettings, revision=3, outside=_outside)

@@ -1,5 +1,5 @@
-"""normalize: each frame's brightness gain and offset, its checksum, and whether it can be read at all."""
+"""normalize: each frame's brightness gain and offset, its checksum and sketch, and whether it holds a picture."""
 
 from embryoflow.shared.step import Component, Sharded
 
-COMPONENT = Component(Sharded)
+COMPONENT = Component(Sharded, revision=2)

@@ -27,7 +27,7 @@ def masked_frames(step: Step[SegmentSettings]) -> pd.DataFrame:
     masks = step.inputs["masks"].table().merge(step.inputs["split"].table())
     masks = masks[(masks["name"] == MASK) & may_learn_from(masks["part"])]
     usable = pd.concat(part[part["status"] == imaging.OK].merge(masks) for part in step.inputs["brightness"].parts())
-    frames = pd.concat(part.merge(usable) for part in step.inputs["frames"].parts(["frame", "path", "size"]))
+    frames = pd.concat(part.merge(usable) for part in step.inputs["frames"].parts(["frame", "path", "size", "bits"]))
     if frames["group"].nunique() < 2:
         raise EmbryoflowError(
             f'The "{step.settings.method}" segmenter needs masks of two or more training patients, and has '
@@ -42,7 +42,7 @@ def train(step: Step[SegmentSettings]) -> None:
     design = Design(network=settings.method, size=settings.size or SIZES[settings.method])
 
     def prepared(frame: Any) -> np.ndarray:
-        grey = read_picture(step.store, frame.path, frame.size, (frame.gain, frame.offset)).grey
+        grey = read_picture(step.store, frame).grey
         assert grey is not None
         return example(design, grey, imaging.unpack(frame.png))
 

@@ -1,21 +1,22 @@
-"""Reads `embryos`, `split`, `labels`, `stages`, `masks` and `boxes`. Writes `samples-TASK`, `frames-SELECTION`,
-`outcomes-ROUNDS`, `scores-ROUNDS` and `left_out`."""
+"""Reads `embryos`, `split`, `labels`, `stages`, `masks`, `boxes`, `copies` and, to guard reused weights, `sketches`.
+Writes `samples-TASK`, `frames-SELECTION`, `outcomes-ROUNDS`, `scores-ROUNDS`, `left_out` and `evidence`."""
 
+import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from embryoflow.components.select import reuse
 from embryoflow.components.select.frames import central_frames, with_planes
 from embryoflow.components.select.outcomes import outcome_table, outside_scores, testable
 from embryoflow.components.select.samples import Funnel, Study, require_learnable, task_samples
 from embryoflow.components.select.spec import SelectSettings
-from embryoflow.shared import tables
-from embryoflow.shared.errors import EmbryoflowError, Problems
-from embryoflow.shared.patients import fingerprint, may_learn_from
+from embryoflow.shared import copies, tables
+from embryoflow.shared.errors import Problems
+from embryoflow.shared.patients import may_learn_from
 from embryoflow.shared.step import Step
-from embryoflow.shared.weights import find, patients_seen
 
 
 @dataclass
@@ -26,21 +27,26 @@ class Selected:
     scores: dict[str, pd.DataFrame] = field(default_factory=dict)
     funnels: dict[str, Funnel] = field(default_factory=dict)
 
+    def disputed(self, alike: pd.DataFrame) -> dict[str, pd.Series]:
+        """Returns by task the embryos whose label is not that of another embryo with the same pictures."""
+        found = {}
+        for name, samples in self.samples.items():
+            labelled = samples.reindex(columns=["embryo", "sample", "target"]).dropna(subset="target").merge(alike)
+            differing = labelled.groupby(["original", "sample"], dropna=False)["target"].transform("nunique") > 1
+            if differing.any():
+                found[name] = labelled["embryo"][differing].drop_duplicates()
+        return found
 
-def refuse_leaking_weights(name: str, split: pd.DataFrame) -> None:
-    under_test = {fingerprint(patient) for patient in split["patient"][~may_learn_from(split["part"])]}
-    if seen := under_test.intersection(patients_seen(find(name))):
-        raise EmbryoflowError(
-            f"The weights {name} were trained on {len(seen):,} patients who are now under test. "
-            "Use the [split] of the run that made them, or train them again."
-        )
+
+def describe_disputes(disputed: dict[str, pd.Series]) -> list[str]:
+    return [
+        f"In {name}, the labels of {len(embryos):,} embryos disagree with those of copies of their pictures."
+        for name, embryos in disputed.items()
+    ]
 
 
-def select(settings: SelectSettings, study: Study, split: pd.DataFrame) -> Selected:
+def select(settings: SelectSettings, study: Study) -> Selected:
     selected, problems = Selected(), Problems()
-    for weights in settings.reused:
-        with problems.gather():
-            refuse_leaking_weights(weights, split)
     for name, task in settings.tasks.items():
         with problems.gather():
             samples, funnel = task_samples(name, task, study, settings.cropping)
@@ -64,13 +70,19 @@ def select(settings: SelectSettings, study: Study, split: pd.DataFrame) -> Selec
 
 def run(step: Step[SelectSettings]) -> None:
     settings, split = step.settings, step.inputs["split"].table()
+    embryos, evidence = step.inputs["embryos"].table(), []
+    if reuse.has_seen_patients(settings.reused):
+        frames = copies.usable(step.inputs["boxes"], [])
+        frames = frames[frames["embryo"].isin(split["embryo"][~may_learn_from(split["part"])])]
+        pictures = copies.read_sketches(step.inputs["sketches"], copies.sample(frames, copies.MAX_COMPARED))
+        evidence = reuse.refuse_leaks(settings.reused, embryos, split, pictures, step.secret)
     columns = [name for name in tables.BOXES.names if name != "certainty"]
     study = Study(
-        Study.subjects_of(step.inputs["embryos"].table(), split),
+        Study.subjects_of(embryos, split),
         central_frames(step.inputs["boxes"].parts(columns), bool(settings.with_planes)),
         *(step.inputs[name].table() for name in ("labels", "stages", "masks")),
     )
-    selected, selections = select(settings, study, split), defaultdict(list)
+    selected, selections = select(settings, study), defaultdict(list)
     for name, task in settings.tasks.items():
         step.write_table(f"samples-{name}", selected.samples[name], tables.SAMPLES)
         selections[task.selection].append(np.ravel(selected.samples[name]["frames"].tolist()))
@@ -83,4 +95,6 @@ def run(step: Step[SelectSettings]) -> None:
         step.write_table(f"scores-{name}", selected.scores[name], tables.PREDICTIONS)
     lost = [(name, reason, count) for name, funnel in selected.funnels.items() for reason, count in funnel.lost.items()]
     step.write_table("left_out", pd.DataFrame(lost, columns=tables.UNUSED.names), tables.UNUSED)
+    disputed = selected.disputed(step.inputs["copies"].table_or_empty(tables.COPIES))
+    step.write("evidence.json", json.dumps(evidence + describe_disputes(disputed)))
     step.counts.update({name: len(samples) for name, samples in selected.samples.items()})

@@ -9,7 +9,7 @@ from embryoflow.components.select.frames import NO_HOURS, STACK, task_frames
 from embryoflow.components.select.labels import read_label
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.patients import EXTERNAL, TEST, fold_of, may_learn_from, trains
+from embryoflow.shared.patients import EXTERNAL, TEST, fold_of, group_names, may_learn_from, trains
 from embryoflow.shared.settings import Cropping
 from embryoflow.shared.task import Label, Task
 from embryoflow.shared.text import plain
@@ -27,7 +27,7 @@ class Study:
 
     @staticmethod
     def subjects_of(embryos: pd.DataFrame, split: pd.DataFrame) -> pd.DataFrame:
-        parts = split[["embryo", "group", "part"]].rename(columns={"group": "patient"})
+        parts = split[["embryo", "part"]].assign(patient=group_names(split))
         return embryos.drop(columns="patient").merge(parts)
 
 
@@ -39,7 +39,7 @@ class Funnel:
         self.lost: dict[str, int] = {}
 
     def require(self, having: pd.Index | pd.Series, reason: str) -> None:
-        kept = self.embryos.isin(having)
+        kept = self.embryos.isin(having.unique())
         if not kept.all():
             self.lost[reason] = int((~kept).sum())
         self.embryos = self.embryos[kept]
@@ -64,17 +64,35 @@ def _by_label(name: str, task: Task, study: Study, funnel: Funnel) -> pd.DataFra
     return samples.assign(target=samples["embryo"].map(targets))
 
 
+def _onsets(times: pd.DataFrame, ranks: dict[str, int]) -> pd.DataFrame:
+    """Returns embryo, stage, onset, and whether the stage `has_end`.
+
+    A blank time may mean that the stage never came, or that no one noted it. So the frames between the times on
+    either side of a blank could be of either stage, and are not used.
+    """
+    onsets = times.rename_axis("embryo").reset_index().melt("embryo", var_name="stage", value_name="onset").dropna()
+    onsets = onsets.assign(place=onsets["stage"].map({stage: place for place, stage in enumerate(ranks)}))
+    following = onsets.groupby("embryo")["place"].shift(-1, fill_value=len(ranks))
+    rank = np.array([*ranks.values()])
+    has_end = rank[following.to_numpy(int) - 1] == rank[onsets["place"].to_numpy(int)]
+    return onsets.drop(columns="place").assign(has_end=has_end).astype({"embryo": "str"})
+
+
 def _by_stage(name: str, task: Task, study: Study, funnel: Funnel) -> pd.DataFrame:
     ranks = {stage: rank for rank, names in enumerate(task.stages) for stage in names}
     if task.stage_times:
         if study.central["hours"].isna().all():
             raise EmbryoflowError(f"[tasks.{name}] places frames by their hours, but none has any. {NO_HOURS}")
-        times = {stage: read_label(Label(column=stage), study.labels, f"tasks.{name}") for stage in ranks}
-        onsets = pd.concat(times, names=["stage", "embryo"]).rename("onset").reset_index()
+        times = pd.DataFrame({stage: read_label(Label(column=stage), study.labels, f"tasks.{name}") for stage in ranks})
+        by_stage = times.T.groupby(ranks).min().T
+        disordered = times.index[(by_stage < by_stage.cummax(axis=1)).any(axis=1)]
+        funnel.require(funnel.embryos.difference(disordered), "stage times that are out of order")
+        onsets = _onsets(times.drop(disordered), ranks)
         timed = study.central.dropna(subset="hours").sort_values("hours")
         staged = pd.merge_asof(
             timed, onsets.sort_values("onset", kind="stable"), left_on="hours", right_on="onset", by="embryo"
-        ).dropna(subset="stage")
+        )
+        staged = staged[staged["has_end"].eq(True)]
     else:
         staged = study.central.merge(study.stages, on=STACK)
     known = {plain(stage): rank for stage, rank in (ranks | dict.fromkeys(task.ignore or (), np.nan)).items()}

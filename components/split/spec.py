@@ -25,4 +25,4 @@ def _outside(settings: SplitSettings, store: Store) -> str:
     return hashlib.sha256(read_file(store, settings.file)).hexdigest()
 
 
-COMPONENT = Component(SplitSettings, outside=_outside)
+COMPONENT = Component(SplitSettings, revision=2, outside=_outside)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -38,13 +39,17 @@ def _wrapper(encoded: str) -> None:
 def run_locally(tasks: Sequence[Task], folder: Path, log: TextIO) -> None:
     """In order, up to the first failure. What happened is in the run's records, not in kfp's exit statuses."""
     wrapper = dsl.component(_wrapper, base_image="python:3.11", install_kfp_package=False)
+    # kfp would put this Python's path into a shell's command line unquoted.
+    container = wrapper.component_spec.implementation.container
+    container.command = [part.replace("python3", '"$EMBRYOFLOW_PYTHON"') for part in container.command]
 
     @dsl.pipeline(name="embryoflow")
     def pipeline() -> None:
         before: list[dsl.PipelineTask] = []
         for task in tasks:
             # In hex, because kfp rewrites "python3" wherever it stands in an argument.
-            before = [wrapper(encoded=json.dumps(task).encode().hex()).set_caching_options(False).after(*before)]
+            wrapped = wrapper(encoded=json.dumps(task).encode().hex()).set_caching_options(False)
+            before = [wrapped.set_env_variable("EMBRYOFLOW_PYTHON", sys.executable).after(*before)]
 
     with redirect_stdout(log):
         runner = local.SubprocessRunner(use_venv=False)

@@ -1,0 +1,232 @@
+"""Who is who. Embryos that any name or column links are one family, which the split keeps whole."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from embryoflow.components.ingest import siblings
+from embryoflow.components.ingest.spec import Source
+from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.groups import join, refuse_runaway
+from embryoflow.shared.patients import identity, spelling
+
+# A value that more patients than this share is a counter, a date or a filler, and not one cycle's or dish's ID.
+MAX_SHARING = 4
+MAX_RECIPIENTS = 10  # and a fifth of all patients: more than that have no one donor
+DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?(?: [\d:]+)?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|(?:19|20)\d\d[01]\d[0-3]\d"
+PATIENT, DONOR, CYCLE, SLIDE, NAMES = "the patient's ID", "the egg donor", "the cycle", "the slide", "the embryos' names"
+SAY_CLINIC = (
+    "Give every source a `clinic`: the same name where IDs mean the same people, and another where they do not."
+)
+REMEDY = (
+    "If cycles count 1, 2... for each patient, set `cycle_numbers = true`. If names say nothing of siblings, set "
+    "`patient_pattern = '(.+)'`. If sources number their own patients, give each a `clinic`."
+)
+
+
+class Link(NamedTuple):
+    evidence: str
+    keys: pd.Series  # by row of the embryos; rows with the same key are linked
+
+
+@dataclass(frozen=True)
+class Families:
+    embryos: pd.DataFrame  # `patient` and `cycle` are filled in. `kin` is the `family` but for links through a donor
+    people: pd.Series  # by row of the embryos, the keys of its patient and its donor
+    joins: dict[str, int]  # how many groups each kind of evidence merged, after the kinds before it
+    cycle_numbers: dict[str, bool]  # by source that has cycles
+
+
+def _keys(embryos: pd.DataFrame, values: pd.Series) -> pd.Series:
+    values = values.dropna()
+    distinct = values.unique()
+    identities = values.map(dict(zip(distinct, map(identity, distinct), strict=True))).astype("str")
+    return (embryos["clinic"][values.index] + "/").str.cat(identities.array)
+
+
+def _all_spellings(embryos: pd.DataFrame, people: pd.Series) -> pd.Series:
+    """Returns several keys for each ID: as it is, without a prefix that all IDs share, and if long without dashes."""
+    clinic, digits = embryos["clinic"][people.index].to_numpy(), people.str.replace(r"\D", "", regex=True)
+    prefix = people.map(identity).astype("str").str.replace(r"[\d-]+$", "", regex=True)
+    only_prefix = prefix.where(prefix != "").groupby(clinic).transform("nunique") <= 1
+    number = (prefix == "") | (only_prefix & ~prefix.str.contains(r"\d") & (digits != ""))
+    bare = people[number].str.replace(r"^\D+", "", regex=True)
+    return pd.concat([_keys(embryos, it) for it in (people, bare, digits[number & (digits.str.len() >= 6)])])
+
+
+def _crowded(embryos: pd.DataFrame, keys: pd.Series) -> pd.Series:
+    """Tells for each key whether more share it than one family could."""
+    own = embryos.loc[keys.index]
+    patients = own["person"].groupby(keys).transform("nunique")
+    unnamed = own["embryo"].where(own["person"].isna()).groupby(keys).transform("nunique")
+    return (patients > MAX_SHARING) | (unnamed > min(max(16, 0.3 * len(embryos)), 100))
+
+
+def _counts(embryos: pd.DataFrame, crowded: pd.Series) -> pd.Series:
+    """Tells for each source whether its values mostly count from 1 again and again, and so are no IDs."""
+    return crowded.groupby(embryos["source"]).mean() > 0.5
+
+
+def are_cycle_numbers(cycles: pd.Series, patients: pd.Series | None) -> bool:
+    """Tells whether a sheet's cycles count 1, 2... for each patient."""
+    embryos = pd.DataFrame({"embryo": cycles.index, "person": patients, "clinic": "", "source": ""}, cycles.index)
+    return bool(_counts(embryos, _crowded(embryos, _keys(embryos, cycles))).any())
+
+
+def _tested(embryos: pd.DataFrame, values: pd.Series, counters: dict[str, bool] | None = None) -> pd.Series:
+    """Returns the keys of those values that can be one family's. `counters` is what the recipe says of that."""
+    dated = values.str.fullmatch(DATE) & embryos["person"].notna()
+    keys = _keys(embryos, values.mask(dated))
+    crowded = _crowded(embryos, keys)
+    counting = _counts(embryos, crowded).to_dict() | (counters or {})
+    return keys[~crowded & ~embryos["source"][keys.index].map(counting).astype(bool)]
+
+
+def _borne_out(embryos: pd.DataFrame, keys: pd.Series) -> pd.Series:
+    """Where the named patients mostly contradict the names, keeps only the keys that an unnamed embryo needs."""
+    person = embryos["person"][keys.index]
+    disputed = person.groupby(keys).transform("nunique") > 1
+    if disputed[person.notna()].mean() > 0.5:
+        return keys[person.isna().groupby(keys).transform("any")]
+    return keys
+
+
+def _donors(embryos: pd.DataFrame) -> pd.Series:
+    donors = embryos["donor"].dropna()
+    recipients = embryos["patient"][donors.index].groupby(donors).nunique()
+    common = recipients[recipients > max(MAX_RECIPIENTS, embryos["patient"].nunique() / 5)].index
+    if len(unexplained := common.drop("0", errors="ignore")):
+        raise EmbryoflowError(
+            f'"{unexplained[0]}" would be the egg donor of {recipients[unexplained[0]]:,} patients. `columns.donor` '
+            "must hold each donor's ID, and nothing where the eggs were the patient's own."
+        )
+    return donors[~donors.isin(common)]
+
+
+def _refuse_unstated_clinics(embryos: pd.DataFrame, links: list[Link]) -> None:
+    """A shared ID would move a training patient into the external cohort, or else leak her into it."""
+    for evidence, keys in links:
+        own = embryos.loc[keys.index, ["source", "external", "records"]].assign(key=keys.to_numpy())
+        by_key = own.groupby("key")
+        crossing = own[(by_key["external"].transform("nunique") > 1) & (by_key["records"].transform("nunique") > 1)]
+        if len(crossing):
+            shared = some((key.partition("/")[2] for key in crossing["key"].unique()), 3)
+            raise EmbryoflowError(
+                f"The sources {some(crossing['source'].unique())} have {evidence} in common ({shared}), and one is "
+                f"external. They may be the same people, or strangers who are numbered alike. {SAY_CLINIC}"
+            )
+
+
+def _describe_sources(embryos: pd.DataFrame, sources: Sequence[Source]) -> pd.DataFrame:
+    """Adds what each embryo's source says. IDs are known to mean the same people within equal `records`."""
+    if len({source.clinic is None for source in sources}) > 1:
+        raise EmbryoflowError(f"Only some sources have a `clinic`. {SAY_CLINIC}")
+    rows = [
+        (it.name, it.clinic or "", it.clinic or it.sheet or it.name, it.external, it.patient_pattern is None)
+        for it in sources
+    ]
+    table = pd.DataFrame(rows, columns=["source", "clinic", "records", "external", "by_siblings"])
+    embryos = embryos.merge(table, on="source").assign(named=lambda it: it["patient"].notna())
+    return embryos.assign(person=_keys(embryos, embryos["patient"]))
+
+
+def _one_spelling(embryos: pd.DataFrame, values: pd.Series) -> pd.Series:
+    ordered = values.dropna().sort_values(key=lambda it: it.map(spelling), kind="stable")
+    return ordered.groupby(_keys(embryos, ordered)).transform("first").reindex(values.index).astype("str")
+
+
+def find_families(embryos: pd.DataFrame, sources: Sequence[Source]) -> Families:
+    """Takes all sources' embryos, with the column `source`."""
+    embryos = _describe_sources(embryos, sources)
+    counted = _counts(embryos, _crowded(embryos, _keys(embryos, embryos["cycle"])))
+    stated = {source.name: source.cycle_numbers for source in sources if source.cycle_numbers is not None}
+    numbers = {name: stated.get(name, bool(counts)) for name, counts in counted.items()}
+    cycles, slides = _tested(embryos, embryos["cycle"], numbers), _tested(embryos, embryos["slide"])
+    stems = [stem.where(embryos["by_siblings"]) for stem in siblings.stems(embryos["embryo"])]
+    by_name = [_borne_out(embryos, _tested(embryos, names)) for names in (embryos["embryo"], *stems)]
+
+    # Where no patient is named, the first thing that says whose embryo it is stands in for her.
+    for values, keys in ((embryos["slide"], slides), (embryos["cycle"], cycles), (stems[0], by_name[1])):
+        embryos["patient"] = embryos["patient"].fillna(values[keys.index])
+    embryos["patient"] = _one_spelling(embryos, embryos["patient"].fillna(embryos["embryo"]))
+
+    patients, donors, named = embryos["patient"], _donors(embryos), embryos["named"]
+    people, aliases = pd.concat([patients[named], donors]), _tested(embryos, embryos["alias"])
+    links = [
+        Link(PATIENT, _all_spellings(embryos, patients[named])),
+        Link(PATIENT, aliases),
+        Link(DONOR, _all_spellings(embryos, people if len(donors) else donors)),  # a donor may be a patient too
+        Link(CYCLE, cycles),
+        Link(SLIDE, slides),
+        *(Link(NAMES, keys) for keys in by_name),
+        Link(NAMES, _keys(embryos, patients)),
+    ]
+    _refuse_unstated_clinics(embryos, links)
+    family, joins = _joined(embryos, links)
+    everyone = pd.concat([_all_spellings(embryos, people), aliases, _keys(embryos, patients)])
+    kin = _joined(embryos, [link for link in links if link.evidence != DONOR])[0] if len(donors) else family
+    known = patients[named].groupby(kin).first()
+    embryos = embryos.assign(
+        patient=kin.map(known).astype("str").where(~named).fillna(patients),
+        donor=donors,
+        cycle=_cycle_names(embryos, patients, numbers),
+        family=family,
+        kin=kin,
+    )
+    return Families(embryos, everyone, joins, numbers)
+
+
+def _joined(embryos: pd.DataFrame, links: list[Link]) -> tuple[pd.Series, dict[str, int]]:
+    family, pictured, joins = pd.Series(embryos.index), embryos["pictured"], Counter[str]()
+    for evidence, keys in links:
+        if len(keys):
+            before, family = family[pictured].nunique(), join(family, keys)
+            joins[evidence] += before - family[pictured].nunique()
+            refuse_runaway(family[pictured], embryos["patient"][pictured], evidence, REMEDY)
+    return family, dict(joins)
+
+
+def _cycle_names(embryos: pd.DataFrame, patients: pd.Series, numbers: dict[str, bool]) -> pd.Series:
+    """Names each cycle, or else slide, so that two patients' first cycles differ."""
+    cycle = _one_spelling(embryos, embryos["cycle"].where(embryos["source"].isin(numbers), embryos["slide"]))
+    counted = embryos["source"].isin([name for name, counts in numbers.items() if counts])
+    cycle = cycle.mask((embryos["named"] | counted) & (cycle != patients), patients + "/" + cycle)
+    return embryos["clinic"] + "/" + cycle if embryos["clinic"].nunique() > 1 else cycle
+
+
+def withdrawn(families: Families, sources: Sequence[Source]) -> pd.Series:
+    """Tells which embryos are from a patient or donor in `leave_out`, or may be and have no patient of their own."""
+    embryos, hers = families.embryos, pd.Series(False, families.embryos.index)
+    for source in sources:
+        for patient in source.leave_out:
+            rows = families.people.index[families.people == f"{source.clinic or ''}/{identity(patient)}"]
+            if rows.empty:
+                raise EmbryoflowError(
+                    f"`leave_out` names {patient}, but {source.name} has no such patient. If her files and rows are "
+                    "gone from every source, take her off the list."
+                )
+            others = embryos["source"][rows][embryos["records"][rows] != (source.clinic or source.sheet or source.name)]
+            if len(others):
+                raise EmbryoflowError(
+                    f"`leave_out` of {source.name} names {patient}, who is in {some(others.unique())}. That may be "
+                    f"her, or a stranger with the same ID. {SAY_CLINIC}"
+                )
+            hers[rows] = True
+    return hers | (embryos["kin"].isin(embryos["kin"][hers]) & ~embryos["named"])
+
+
+def describe(families: Families, embryos: pd.DataFrame) -> list[str]:
+    """Says what evidence there was, in sentences that name no one. `embryos` are those that stay."""
+    used = [f"{evidence} ({count:,} links)" for evidence, count in families.joins.items()]
+    sentences = [f"Each group of embryos is in one part. They are grouped by {', then '.join(used)}."]
+    for cohort, unnamed in embryos[~embryos["named"]].groupby("cohort"):
+        sentences.append(
+            f'No patient is named for {len(unnamed):,} embryos of {cohort}, so a "patient" there is such a group. '
+            "Siblings that nothing links may be on both sides of the split."
+        )
+    if DONOR not in families.joins:
+        sentences.append("No egg donor is named, so embryos of one donor's eggs may be on both sides.")
+    return sentences

@@ -1,0 +1,139 @@
+"""The text of a short commented recipe, from a look at the files."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from embryoflow.components.ingest import layouts
+from embryoflow.components.ingest.embryos import ids, written_names
+from embryoflow.components.ingest.families import are_cycle_numbers
+from embryoflow.components.ingest.frames import camera_bits
+from embryoflow.pipelines.starter import naming as paths
+from embryoflow.pipelines.starter.naming import Naming
+from embryoflow.pipelines.starter.roles import find_roles
+from embryoflow.pipelines.starter.table import best_match
+from embryoflow.pipelines.starter.tasks import task_lines, toml
+from embryoflow.shared import sheets
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.listing import list_files
+from embryoflow.shared.names import match
+from embryoflow.shared.store import Store
+from embryoflow.shared.video import VIDEO_SUFFIX
+
+UTF8 = "utf-8-sig"
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What the user has said, where the files do not."""
+
+    encoding: str = UTF8
+    layout: str | None = None
+    pattern: str | None = None
+    worksheet: str | None = None
+    embryo: Sequence[str] = ()
+    roles: dict[str, str] = field(default_factory=dict)
+
+
+def _namings(files: pd.DataFrame, folder: str, answers: Answers) -> list[Naming]:
+    names = files["name"]
+    has_videos = names.str.contains(VIDEO_SUFFIX).any()
+    example = (
+        names[names.str.contains(VIDEO_SUFFIX)] if has_videos else layouts.images_among(files, folder)["name"]
+    ).iloc[0]
+    if answers.layout or answers.pattern:
+        only_videos = has_videos and not names.str.contains(layouts.IMAGE_SUFFIX).any()
+        told = paths.read_as(names, answers.layout or ("video" if only_videos else "stills"), answers.pattern)
+        if told is None:
+            raise EmbryoflowError(
+                f"No file in {folder} fits {answers.pattern or answers.layout}. They are named like {example}."
+            )
+        return [told]
+    if not (found := paths.namings(names)):
+        raise EmbryoflowError(
+            f"It is not clear how paths such as {example} name the embryo. "
+            'Give a --pattern, such as "{patient}/{embryo}/{frame}_{focal}".'
+        )
+    return found
+
+
+def _naming_lines(naming: Naming, files: pd.DataFrame, folder: str, store: Store) -> list[str]:
+    lines = [f'layout = "{naming.layout}"'] if naming.layout != "stills" or not naming.pattern else []
+    if naming.pattern:
+        lines.append(f"pattern = {toml(naming.pattern)}")
+    if len(naming.named_by) > 1 and naming.pattern:
+        lines.append(f"named_by = {toml(naming.named_by)}  # the fields that together name an embryo")
+    if bits := camera_bits(files.assign(path=f"{folder}/" + files["name"]), store):
+        lines.append(f"bits = {bits}  # that the camera fills")
+    hours = ["start_hours = 0", "interval_minutes = 0"]
+    if naming.layout == "video":
+        lines += ["# Fill these in: a video does not say.", *hours]
+    elif naming.filmed and naming.files["hours"].isna().all():
+        hours.append(f"first_frame = {min(naming.files['moment'].min(), 1)}  # the frame at the start hour")
+        lines += ["# Tasks on a time-lapse need its hours:", *(f"# {line}" for line in hours)]
+    return lines
+
+
+def _column_lines(table: pd.DataFrame, titles: Sequence[str], roles: dict[str, str], naming: Naming) -> list[str]:
+    columns = {"embryo": titles[0] if len(titles) == 1 else titles} | roles
+    lines = ["columns = { " + ", ".join(f"{role} = {toml(title)}" for role, title in columns.items()) + " }"]
+    if "cycle" in roles:
+        patients = ids(table[roles["patient"]]) if "patient" in roles else None
+        numbered = are_cycle_numbers(ids(table[roles["cycle"]]), patients)
+        lines.append(
+            f"cycle_numbers = {toml(numbered)}  # true: they count 1, 2... for each patient; false: they are IDs"
+        )
+    if "patient" not in roles and "patient" not in naming.files:
+        lines += [
+            "# No column names the patient, so cycles, slides and names such as P12a and P12_3 say who are siblings.",
+            "# If they are named otherwise, add the patient to `columns`, or take it from the name by a pattern:",
+            "# patient_pattern = '^(.+)_\\d+$'",
+        ]
+    return lines
+
+
+def starter(images: Path, sheet: Path | None, folder: Path, answers: Answers) -> str:
+    """Returns the text of a recipe that is to be saved in `folder`."""
+    store, root = Store("/"), str(images.resolve())
+    files = list_files(store, root)
+    found, told = _namings(files, root, answers), answers.layout or answers.pattern
+    lines = ["# Read this over, then: embryoflow check RECIPE. Every key is in docs/recipes.md.", "", "[[sources]]"]
+    lines += ['name = "clinic"', f"images = {toml(os.path.relpath(root, folder.resolve()))}"]
+    if sheet is None:
+        if answers.worksheet or answers.embryo or answers.roles:
+            raise EmbryoflowError("A worksheet or a column was named, but no --sheet.")
+        naming = found[0] if told else paths.in_patient_folders(paths.without_sheet(found), files["name"])
+        lines += _naming_lines(naming, files, root, store)
+        return "\n".join([*lines, "", "# With no sheet there is no task, and this recipe only crops.", ""])
+
+    location = str(sheet.resolve())
+    readings = sheets.readings(store, location, answers.encoding, answers.worksheet)
+    best = best_match(sheet.name, readings, found, answers.embryo)
+    worksheet = (
+        best.label if answers.worksheet or (sheet.suffix.lower() in sheets.WORKBOOKS and len(readings) > 1) else None
+    )
+    page = sheets.read_sheet(store, location, best.titles[0], answers.encoding, worksheet)
+    rows = match(written_names(page, best.titles), pd.Index(best.naming.files["embryo"].unique())).notna()
+    table = page.table()[rows]
+    said = {
+        role: page.title(title) for role, title in answers.roles.items() if page.has(title) or title.lower() != "none"
+    }
+    # Of several columns that name an embryo, all but the last may be its patient and its cycle.
+    roles = find_roles(table.drop(columns=best.titles[-1]), answers.roles | said, sheet.name)
+    naming = best.naming if told or "patient" in roles else paths.in_patient_folders(best.naming, files["name"])
+    naming = naming if naming.named_by == best.naming.named_by else best.naming
+    lines += [
+        *_naming_lines(naming, files, root, store),
+        f"sheet = {toml(os.path.relpath(location, folder.resolve()))}",
+    ]
+    if worksheet:
+        lines.append(f"worksheet = {toml(worksheet)}")
+    if answers.encoding != UTF8:
+        lines.append(f"encoding = {toml(answers.encoding)}")
+    lines += _column_lines(table, best.titles, roles, naming)
+    lines += ["", "[models.resnet]", 'backbone = "resnet18.a1_in1k"  # any timm name, or "facebook/dinov2-small"']
+    lines += task_lines(table.drop(columns=[*{*best.titles, *roles.values()}]), naming.filmed)
+    return "\n".join([*lines, ""])
