@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas as pd
 
@@ -158,3 +159,66 @@ def box_iou(first, second):
     both = (np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])).clip(0).prod(axis=1)
     areas = [(box[:, 2:] - box[:, :2]).prod(axis=1) for box in (first, second)]
     return np.nan_to_num(both / (sum(areas) - both))
+
+
+def blastocyst(seed, side=128):
+    """A quick drawing, with cells of its own."""
+    random, middle = np.random.default_rng(seed), (side // 2, side // 2)
+    picture, radius = np.full((side, side), 150, np.uint8), round(0.35 * side)
+    for share, grey, thickness in ((1, 185, -1), (1, 95, 2), (0.84, 125, -1)):
+        cv2.circle(picture, middle, round(share * radius), grey, thickness)
+    for place in random.uniform(0, 0.68, 40) * radius * np.exp(2j * np.pi * random.random(40)) + complex(*middle):
+        cv2.circle(picture, (round(place.real), round(place.imag)), radius // 7, int(random.integers(50, 200)), 2)
+    return (cv2.GaussianBlur(picture, (3, 3), 0) + random.normal(0, 3, picture.shape)).clip(0, 255).astype(np.uint8)
+
+
+def copy_of(grey, random):
+    """The JPEG of a picture that has been resized, brightened, flipped and turned, each at random."""
+    height, width = (round(side * scale) for scale in [random.choice([0.5, 0.75, 1, 1.5])] for side in grey.shape)
+    method = random.choice([cv2.INTER_AREA, cv2.INTER_LINEAR, cv2.INTER_CUBIC])
+    grey = cv2.resize(grey, (width, height), interpolation=method) * random.uniform(0.8, 1.25) + random.uniform(-15, 15)
+    grey = np.rot90(grey[:: random.choice([1, -1])], random.integers(4)).clip(0, 255).astype(np.uint8, order="C")
+    return imaging.jpeg(grey, int(random.integers(60, 96)))
+
+
+def write_stills(folder, names, first_seed=0):
+    for seed, name in enumerate(names, first_seed):
+        write(folder / f"{name}.png", imaging.png(blastocyst(seed)))
+    return folder
+
+
+def write_sheet(path, header, rows):
+    pd.DataFrame(rows, columns=header.split(",")).to_csv(path, index=False)
+    return path
+
+
+TINY = """
+[split]
+folds = 2
+[crop]
+size = 32
+[models.m]
+backbone = "test_resnet"
+pretrained = false
+size = 32
+blocks = 0
+[finetune]
+epochs = 2
+[evaluate]
+resamples = 100
+[tasks.t]
+kind = "regression"
+column = "y"
+"""
+
+
+def write_recipe(folder, *sources, rest="[split]\nfolds = 2\n"):
+    """Each source is its keys as TOML. They are named a, b..., and their images are in folders of those names."""
+    tables = [
+        f'[[sources]]\nname = "{name}"\nimages = "{name}"\n{keys}\n' for name, keys in zip("abc", sources, strict=False)
+    ]
+    return write(folder / "study.toml", "".join(tables) + rest)
+
+
+def run_in(folder, *sources, rest="[split]\nfolds = 2\n", **options):
+    return run_here(write_recipe(folder, *sources, rest=rest), Site(store=str(folder / ".embryoflow")), **options)

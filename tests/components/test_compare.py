@@ -81,6 +81,14 @@ def test_models_scored_on_different_embryos_are_compared_on_those_in_common(tmp_
     assert "those in common" in page
 
 
+def test_a_model_that_skips_its_hard_cases_does_not_lead(tmp_path):
+    table = predictions({"whole": 1.0}, folds=1)
+    easy = table[(table["prediction"] > 0.5) == (table["target"] == 1)].assign(model="gaps")
+    _, _, page = compared(pd.concat([table, easy]), tmp_path)
+    assert f"on only {len(easy)} of 200" in page
+    assert "whole has AUROC" in page
+
+
 def test_hostile_names_stay_text(tmp_path):
     script, formula = "<script>alert(1)</script> $x^{", "=cmd|' /C calc'!A0"
     _, _, page = compared(predictions({script: 1.0, formula: 1.0}).assign(task="@<b>t"), tmp_path)
@@ -102,6 +110,8 @@ def test_hostile_names_stay_text(tmp_path):
         (lambda table: table.drop(columns="patient"), 'no column "patient"'),
         (lambda table: pd.concat([table, table.head(1)]), "row 62 repeats"),
         (lambda table: table.assign(target=table["fold"]), "another target"),
+        (lambda table: table.assign(part=np.where(table["embryo"] % 2, "test", "validation")), "also in validation"),
+        (lambda table: table.assign(target=table["target"] + 1), "write them as 0 and 1"),
         (lambda table: table.assign(prediction="high"), '"high" is not a number'),
     ],
 )

@@ -1,11 +1,12 @@
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pytest
 
-from embryoflow.components.ingest.embryos import LeftOut
+from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.run import read_sources
 from embryoflow.components.ingest.spec import IngestSettings
 from embryoflow.shared import imaging
@@ -175,7 +176,11 @@ def test_real_folders_and_the_workbook_read_as_they_are(real_data):
         "cornell_timelapse": [1, 57],
         "sfu": [198, 198],
     }
-    assert (len(intake.labels), set(intake.labels["value"]), len(left.rows)) == (198, {"2", "3", "4"}, 51)
+    assert (len(intake.labels), set(intake.labels["value"]), (left.table()["subject"] == "rows").sum()) == (
+        198,
+        {"2", "3", "4"},
+        51,
+    )
     assert intake.embryos["patient"].str.endswith("R12-0173").sum() == 2
 
 
@@ -205,3 +210,40 @@ def test_a_mask_of_another_size_than_its_image_is_refused(tmp_path):
     write(tmp_path / "m/a.png", imaging.png(np.ones((128, 100), np.uint8)))
     with pytest.raises(EmbryoflowError, match="is 100 x 128 pixels, but its image is 64 x 64"):
         ingest(tmp_path, masks={"embryo": f"{tmp_path}/m/{{embryo}}"})
+
+
+def test_an_open_document_workbook_reads_as_the_same_csv(tmp_path):
+    spaces = " ".join(
+        f'xmlns:{it}="urn:oasis:names:tc:opendocument:xmlns:{it}:1.0"' for it in ("office", "table", "text")
+    )
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(
+        f"<table:table-row>{''.join(map(cell.format, row.split(',')))}</table:table-row>" for row in CLEAN.split()
+    )
+    body = f'<office:body><office:spreadsheet><table:table table:name="S">{rows}</table:table></office:spreadsheet></office:body>'
+    with zipfile.ZipFile(tmp_path / "book.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", f"<office:document-content {spaces}>{body}</office:document-content>")
+    assert summary(stills(tmp_path, tmp_path / "book.ods")) == EXPECTED
+
+
+def test_a_name_that_lost_its_last_zero_is_matched_if_that_is_clear(tmp_path):
+    options = {"sheet": "embryo,y\n1.1,a\n1.2,b\n", "used": ["y"], "columns": {}}
+    labels = ingest(tmp_path, ["1.10.jpg", "1.2.jpg"], **options).labels
+    assert labels[["embryo", "value"]].to_numpy().tolist() == [["1.10", "a"], ["1.2", "b"]]
+    with pytest.raises(EmbryoflowError, match=r"may be the embryo 1\.1 or 1\.10"):
+        ingest(tmp_path, ["1.1.jpg"], **options)
+
+
+def test_a_path_field_is_a_column_in_any_letter_case_unless_an_embryos_files_differ_in_it(tmp_path):
+    files = ["e1_0_4AA.jpg", "e1_15_4AA.jpg", "e2_0_3BB.jpg", "e2_15_5AA.jpg"]
+    labels = ingest(tmp_path, files, used=["GRADE"], layout="cornell_stills").labels
+    assert labels[["embryo", "column", "value"]].to_numpy().tolist() == [["e1", "GRADE", "4AA"]]
+
+
+def test_a_nantes_couple_is_one_patient_in_all_her_cycles(tmp_path):
+    files = [
+        f"set/QQ100-{ending}/D{place}_WELL1_RUN1.jpeg" for place, ending in enumerate(["1-3", "2-6", "7", "_10", "7T"])
+    ]
+    assert set(ingest(tmp_path, files, layout="nantes").embryos["patient"]) == {"QQ100"}

@@ -5,6 +5,7 @@ import pytest
 from embryoflow.components.select.frames import task_frames
 from embryoflow.components.select.labels import read_label
 from embryoflow.components.select.outcomes import groups
+from embryoflow.components.select.samples import Study, task_samples
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.task import Label, Outcomes, Task
 from tests.support import table
@@ -68,3 +69,16 @@ def test_stages_are_balanced_and_failed_frames_are_never_chosen(demo):
     boxes = table(demo, "crop", "boxes").set_index("frame")
     assert (boxes["status"] == "empty").any()
     assert set(boxes["status"][table(demo, "select", "frames-stages")["frame"]]) == {"ok"}
+
+
+def test_frames_beside_a_blank_stage_time_get_no_stage():
+    sheet = labels(t2=["10", "10", "10", "30"], t4=["20", "", "20", "20"], tB=["30", "30", "", "40"])
+    embryos = sheet["embryo"].unique()
+    central = pd.DataFrame([(it, hour) for it in embryos for hour in (15, 25, 35)], columns=["embryo", "hours"])
+    central = central.assign(frame=central.index, moment=central["hours"], hours=central["hours"].astype(float))
+    subjects = pd.DataFrame({"embryo": embryos, "patient": embryos, "part": "fold0", "cycle": None})
+    task = Task(kind="stage", stages=["t2", "t4", "tB"], stage_times=True, per_stage=99)
+    samples, funnel = task_samples("t", task, Study(subjects, central, sheet, None, None), None)
+    staged = samples.groupby("embryo")[["hours", "target"]].apply(lambda it: dict(it.to_numpy().tolist())).to_dict()
+    assert staged == {"e0": {15: 0, 25: 1, 35: 2}, "e1": {35: 2}, "e2": {15: 0}}
+    assert funnel.lost == {"stage times that are out of order": 1}

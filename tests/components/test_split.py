@@ -10,11 +10,12 @@ from embryoflow.shared.store import Store
 from tests.support import write
 
 
-def parts(patients, checksums=None, external=(), **settings):
+def parts(patients, external=(), **settings):
     embryos = pd.DataFrame({"embryo": [f"e{index}" for index in range(len(patients))], "patient": patients})
-    embryos["external"] = embryos.index.isin(external)
-    copies = embryos.assign(checksum=checksums or range(len(patients)))
-    return assign(embryos, copies, SplitSettings(**settings), Store("/"))["part"].tolist()
+    embryos = embryos.assign(
+        external=embryos.index.isin(external), clinic="", family=pd.factorize(embryos["patient"])[0]
+    )
+    return assign(embryos, SplitSettings(**settings), Store("/"))["part"].tolist()
 
 
 def numbered(count):
@@ -39,9 +40,8 @@ def test_other_spellings_of_a_patient_are_that_patient():
     assert found[100:150] == found[150:]
 
 
-def test_patients_who_share_an_image_share_a_part():
-    found = parts(numbered(200), checksums=[*range(100), *range(100)])
-    assert found[:100] == found[100:]
+def test_patients_are_in_the_parts_that_the_first_release_gave_them():
+    assert parts(numbered(40))[:6] == ["fold0", "fold3", "fold1", "fold0", "fold2", "fold0"]
 
 
 def test_a_patient_with_one_external_embryo_is_wholly_external():
@@ -58,3 +58,9 @@ def test_a_given_split_is_followed_unless_it_divides_a_patient(tmp_path):
     assert parts(["a", "a", "b", "c"], file=str(file), folds=2) == ["test", "test", "fold0", "fold1"]
     with pytest.raises(EmbryoflowError, match="in two parts"):
         parts(["a", "b", "a", "c"], file=str(file), folds=2)
+
+
+def test_a_given_split_may_name_files_and_say_only_train_or_test(tmp_path):
+    rows = "".join(f"images/E{number}.jpg,{'Train' if number else 'test'}\n" for number in range(40))
+    found = parts(numbered(40), file=str(write(tmp_path / "split.csv", f"embryo,part\n{rows}")), folds=2)
+    assert (found[0], set(found[1:])) == ("test", {"fold0", "fold1"})
