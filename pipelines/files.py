@@ -50,6 +50,8 @@ def validated(kind: type[S], data: dict[str, Any], name: str) -> S:
     except ValidationError as error:
         problems: dict[str, str] = {}
         for fault in error.errors():
+            if fault["type"] == "too_short" and len(fault["input"]) >= fault["ctx"]["min_length"]:
+                continue  # pydantic counts only the valid items, and the others have faults of their own
             where = ".".join(str(part) for part in fault["loc"] if not any(mark in str(part) for mark in "[-"))
             message = fault["msg"].removeprefix("Value error, ").replace("Field required", "This key is missing")
             unfit_to_show = isinstance(fault["input"], dict) or "@" in str(fault["input"])  # may hold a password
