@@ -1,7 +1,8 @@
 """A recipe says what to learn."""
 
 import copy
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -16,13 +17,16 @@ from embryoflow.components.smooth.spec import Alpha
 from embryoflow.components.split.spec import SplitSettings
 from embryoflow.components.toy.spec import ToySettings
 from embryoflow.pipelines.files import anchored, override, read_toml, validated
+from embryoflow.pipelines.keys import misplaced_keys
 from embryoflow.pipelines.presets import PRESETS
-from embryoflow.shared.errors import suggest
+from embryoflow.shared.errors import EmbryoflowError, suggest
 from embryoflow.shared.settings import Blocks, Cropping, Name, OneOrMore, Settings
 from embryoflow.shared.task import Outcomes, Task
+from embryoflow.shared.text import plain
 from embryoflow.shared.weights import AGE, PRETRAINED_HERE, Model
 
 RECIPES = Path(__file__).with_name("recipes")
+LETTER_GRADE = re.compile(r"\d? ?([a-f][-+]?/?){1,2}")  # A, B+, A/B, AB or 4AB
 
 
 class ModelEntry(Model):
@@ -159,11 +163,36 @@ def as_data(recipe: Recipe) -> dict[str, Any]:
     return recipe.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
 
-def parse_recipe(data: dict[str, Any], assignments: Iterable[str], folder: Path, name: str) -> Recipe:
-    data = as_data(validated(Recipe, override(copy.deepcopy(data), assignments), name))
+def _a_is_lowest(values: Mapping[str, float]) -> bool:
+    """Whether the values number letter grades from A upwards."""
+    grades = {plain(text): value for text, value in values.items() if LETTER_GRADE.fullmatch(plain(text))}
+    others = [value for grade, value in grades.items() if re.search("[b-f]", grade)]
+    best = [value for grade, value in grades.items() if not re.search("[b-f]", grade)]
+    return bool(best and others) and min(best) <= min(others) and max(best) < max(others)
+
+
+def _resolved(data: dict[str, Any], folder: Path, name: str) -> Recipe:
     _anchor_paths(data, folder)
     return validated(Recipe, data, name)
 
 
+def parse_recipe(data: dict[str, Any], assignments: Iterable[str], folder: Path, name: str) -> Recipe:
+    """Reads a run's stored recipe. Only the overrides are held to the rules on where keys apply."""
+    written = override(copy.deepcopy(data), assignments)
+    recipe, known = validated(Recipe, written, name), misplaced_keys(validated(Recipe, data, name), data)
+    if problems := [problem for problem in misplaced_keys(recipe, written) if problem not in known]:
+        raise EmbryoflowError(*(f"{name}, {problem}" for problem in problems))
+    return _resolved(as_data(recipe), folder, name)
+
+
 def load_recipe(path: Path, assignments: Iterable[str] = ()) -> Recipe:
-    return parse_recipe({"name": path.stem} | read_toml(path), assignments, path.parent, path.name)
+    """Reads a recipe's file, and refuses any key that does not apply."""
+    written = override({"name": path.stem} | read_toml(path), assignments)
+    recipe = validated(Recipe, written, path.name)
+    if problems := misplaced_keys(recipe, written):
+        raise EmbryoflowError(*(f"{path.name}, {problem}" for problem in problems))
+    data = as_data(recipe)
+    for name, task in recipe.tasks.items():
+        if task.kind == "regression" and _a_is_lowest(task.values):
+            data["tasks"][name].setdefault("better", "lower")
+    return _resolved(data, path.parent, path.name)
