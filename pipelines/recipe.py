@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -19,7 +19,7 @@ from embryoflow.components.toy.spec import ToySettings
 from embryoflow.pipelines.files import anchored, override, read_toml, validated
 from embryoflow.pipelines.keys import misplaced_keys
 from embryoflow.pipelines.presets import PRESETS
-from embryoflow.shared.errors import EmbryoflowError, suggest
+from embryoflow.shared.errors import Problems, suggest
 from embryoflow.shared.settings import Blocks, Cropping, Name, OneOrMore, Settings
 from embryoflow.shared.task import Outcomes, Task
 from embryoflow.shared.text import plain
@@ -171,28 +171,31 @@ def _a_is_lowest(values: Mapping[str, float]) -> bool:
     return bool(best and others) and min(best) <= min(others) and max(best) < max(others)
 
 
-def _resolved(data: dict[str, Any], folder: Path, name: str) -> Recipe:
-    _anchor_paths(data, folder)
-    return validated(Recipe, data, name)
+def _overridden(data: dict[str, Any], assignments: Sequence[str], name: str) -> tuple[Recipe, list[str]]:
+    """Returns the recipe with its overrides, and a problem for each key that does not apply."""
+    written = override(copy.deepcopy(data), assignments)
+    recipe, overrides = validated(Recipe, written, name), [it.partition("=")[0].strip() for it in assignments]
+    if "tasks" in overrides and "finetune" not in overrides:  # the file's defaults were written for other tasks
+        defaults = written.get("finetune", {})
+        written["finetune"] = {key: defaults[key] for key in defaults if f"finetune.{key}" in overrides}
+    return recipe, [f"{name}, {problem}" for problem in misplaced_keys(recipe, written)]
 
 
 def parse_recipe(data: dict[str, Any], assignments: Iterable[str], folder: Path, name: str) -> Recipe:
     """Reads a run's stored recipe. Only the overrides are held to the rules on where keys apply."""
-    written = override(copy.deepcopy(data), assignments)
-    recipe, known = validated(Recipe, written, name), misplaced_keys(validated(Recipe, data, name), data)
-    if problems := [problem for problem in misplaced_keys(recipe, written) if problem not in known]:
-        raise EmbryoflowError(*(f"{name}, {problem}" for problem in problems))
-    return _resolved(as_data(recipe), folder, name)
+    recipe, problems = _overridden(data, list(assignments), name)
+    _, stored = _overridden(data, [], name)
+    Problems(problem for problem in problems if problem not in stored).raise_any()
+    _anchor_paths(data := as_data(recipe), folder)
+    return validated(Recipe, data, name)
 
 
 def load_recipe(path: Path, assignments: Iterable[str] = ()) -> Recipe:
     """Reads a recipe's file, and refuses any key that does not apply."""
-    written = override({"name": path.stem} | read_toml(path), assignments)
-    recipe = validated(Recipe, written, path.name)
-    if problems := misplaced_keys(recipe, written):
-        raise EmbryoflowError(*(f"{path.name}, {problem}" for problem in problems))
-    data = as_data(recipe)
+    recipe, problems = _overridden({"name": path.stem} | read_toml(path), list(assignments), path.name)
+    Problems(problems).raise_any()
+    _anchor_paths(data := as_data(recipe), path.parent)
     for name, task in recipe.tasks.items():
         if task.kind == "regression" and _a_is_lowest(task.values):
             data["tasks"][name].setdefault("better", "lower")
-    return _resolved(data, path.parent, path.name)
+    return validated(Recipe, data, path.name)

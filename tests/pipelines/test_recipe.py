@@ -155,6 +155,12 @@ def test_a_shipped_recipe_is_accepted_and_a_rerun_reads_it_the_same(path):
     assert parse_recipe(as_data(recipe), (), path.parent, "stored") == recipe
 
 
+def test_a_files_defaults_may_outlive_tasks_that_an_override_replaces():
+    assert not load_recipe(RECIPES / "smoke.toml", ["tasks={}"]).tasks
+    with pytest.raises(EmbryoflowError, match="`epochs`"):
+        load_recipe(RECIPES / "smoke.toml", ["tasks={}", "finetune.epochs=3"])
+
+
 def test_a_stored_recipe_keeps_its_keys_and_its_meaning_but_takes_no_misplaced_override(tmp_path):
     stored = tomllib.loads(SHORTEST)
     stored["tasks"]["expansion"] |= {"band_column": "Score", "values": {"A": 1, "B": 2}}
