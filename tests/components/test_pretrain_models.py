@@ -115,17 +115,15 @@ def test_ijepas_context_never_holds_a_target():
 @pytest.mark.parametrize(
     "settings",
     [
-        ["objective=ijepa"],
-        [
-            "objective=simmim",
-            "backbone=swin_tiny_patch4_window7_224",
-            "mask_ratio=0.5",
-            "args={embed_dim=16, depths=[2, 2], num_heads=[2, 2], window_size=4}",
-        ],
+        "objective='ijepa', backbone='vit_tiny_patch16_224', decoder_width=16, decoder_depth=1, decoder_heads=2, "
+        "args={patch_size=8, embed_dim=32, depth=2, num_heads=2}",
+        "objective='simmim', backbone='swin_tiny_patch4_window7_224', mask_ratio=0.5, "
+        "args={embed_dim=16, depths=[2, 2], num_heads=[2, 2], window_size=4}",
     ],
+    ids=["ijepa", "simmim"],
 )
 def test_other_objectives_train_without_collapse_and_fine_tune(study, tmp_path, settings):
-    overrides = [f"pretrain.mae.{setting}" for setting in [*settings, "epochs=8", "rate=1e-3"]]
+    overrides = [f"pretrain.mae={{{settings}, pretrained=false, size=32, epochs=8, warmup=1, rate=1e-3, batch=30}}"]
     run = run_here(
         "study.toml",
         overrides=[*overrides, "finetune.epochs=20", "finetune.rate=1e-2"],
