@@ -2,12 +2,16 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
+import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import resample_abs_pos_embed
@@ -20,7 +24,7 @@ from embryoflow.shared.artifact import Record
 from embryoflow.shared.errors import EmbryoflowError, some, suggest
 from embryoflow.shared.weights import AGE, CONFIG, S3D, TENSORS, Weights
 
-PLAIN_VIT = "vit_base_patch16_224"
+PREPROCESSOR = "preprocessor_config.json"
 
 
 class S3d(nn.Module):
@@ -70,6 +74,7 @@ class Architecture(Record):
         for parameter in network.parameters() if undrawn and blank else ():
             nn.init.zeros_(parameter)
         set_layer_norm_eps(network, self.layer_norm_eps)
+        _avoid_faulty_cpu_kernels(network)
         return network
 
     def save(self, state: Mapping[str, Tensor], folder: Path) -> None:
@@ -78,14 +83,99 @@ class Architecture(Record):
         save_folder(config | {"layer_norm_eps": self.layer_norm_eps}, state, folder)
 
 
+def _subsample(stride: Sequence[int], _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][..., :: stride[0], :: stride[1]]
+
+
+class _Float32Conv3d(nn.Conv3d):
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float())
+
+
+def _avoid_faulty_cpu_kernels(network: Any) -> None:
+    """Rewrites the two kinds of convolution whose backward pass torch gets wrong on a CPU.
+
+    A strided 1x1 convolution of under 16 channels (RepVGG, FastViT) corrupts memory in the channels-last format, so
+    its input is subsampled first. A lambda layer's 3D convolution gets NaN gradients in bfloat16.
+    """
+    for layer in network.modules():
+        if type(layer) is nn.Conv3d:
+            layer.__class__ = _Float32Conv3d
+        strided = isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1) and layer.stride != (1, 1)
+        if strided and layer.in_channels < 16 and layer.padding == (0, 0):
+            layer.register_forward_pre_hook(partial(_subsample, layer.stride))
+            layer.stride = (1, 1)
+
+
 def save_folder(config: Mapping[str, Any], state: Mapping[str, Tensor], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CONFIG).write_text(json.dumps(config, indent=2))
     save_file({name: value.cpu().contiguous() for name, value in state.items()}, folder / TENSORS, {"format": "pt"})
 
 
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise EmbryoflowError(f"{path} cannot be read: {error.strerror}.") from error
+    except ValueError as error:
+        raise EmbryoflowError(f"{path} is damaged or cut short ({error}). Copy or download it again.") from error
+    if not isinstance(content, dict):
+        raise EmbryoflowError(f"{path} is damaged: it holds no keys. Copy or download it again.")
+    return content
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    """Reads a safetensors file's header, which also tells whether the file is whole."""
+    try:
+        with safe_open(path, "pt") as file:
+            return file.metadata() or {}
+    except FileNotFoundError as error:
+        raise EmbryoflowError(f"{path} is missing. Copy or download it again.") from error
+    except (SafetensorError, OSError) as error:
+        raise EmbryoflowError(f"{path} is damaged or cut short ({error}). Copy or download it again.") from error
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """Maps a safetensors file, or names it if it is damaged."""
+    read_metadata(path)
+    return load_file(path)
+
+
 def read_config(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / CONFIG).read_text())
+    """Reads the config.json of starting weights, and refuses them if either of their files is damaged."""
+    config = _read_json(folder / CONFIG)
+    read_metadata(folder / TENSORS)
+    return config
+
+
+def read_huggingface_config(folder: Path) -> huggingface.Config:
+    """Reads a ViTMAE's or a DINOv2's config.json.
+
+    Only that file travels with the weights and enters a step's key, so a preprocessor's statistics must agree with it.
+    """
+    config = huggingface.parse_config(read_config(folder), folder / CONFIG)
+    stated = _read_json(folder / PREPROCESSOR) if (folder / PREPROCESSOR).exists() else {}
+    if stated.get("do_normalize") is False:
+        stated |= {"image_mean": 0, "image_std": 1}
+    for key, used in (("image_mean", config.image_mean), ("image_std", config.image_std)):
+        wanted = np.broadcast_to(stated.get(key, used), 3)
+        if not np.allclose(wanted, used, atol=1e-4):
+            raise EmbryoflowError(
+                f"{folder / PREPROCESSOR} asks for another {key} than {list(used)}. "
+                f'Add "{key}": {wanted.tolist()} to {CONFIG}, which is the file that steps read.'
+            )
+    return config
+
+
+def read_huggingface_state(folder: Path, grid: Sequence[int]) -> dict[str, Tensor]:
+    """Reads a checkpoint under our names, with its position tables resized to a grid of patches."""
+    place = torch.get_default_device()  # on the meta device, no weight is read
+    state = huggingface.from_huggingface({name: it.to(place) for name, it in load_file(folder / TENSORS).items()})
+    for name in state.keys() & {"encoder.pos_embed", "decoder.pos_embed"}:
+        state[name] = resample_abs_pos_embed(state[name], list(grid))
+    return state
 
 
 def set_layer_norm_eps(network: nn.Module, eps: float | None) -> None:
@@ -102,7 +192,8 @@ def load_whole(network: nn.Module, state: Mapping[str, Tensor], source: Path) ->
     try:
         missing, unexpected = network.load_state_dict(state, strict=False)
     except RuntimeError as error:
-        raise EmbryoflowError(f"The weights in {source} do not fit their {CONFIG}: {error}") from error
+        first = str(error).splitlines()[:2][-1].strip()
+        raise EmbryoflowError(f"The weights in {source} do not fit their {CONFIG}: {first}") from error
     if missing or unexpected:
         raise EmbryoflowError(
             f"The weights in {source} load only in part. "
@@ -110,18 +201,35 @@ def load_whole(network: nn.Module, state: Mapping[str, Tensor], source: Path) ->
         )
 
 
+def _describe_huggingface(weights: Weights, folder: Path) -> Architecture:
+    config = read_huggingface_config(folder)
+    (name, args), size = config.timm_network(), weights.size or config.image_size
+    return Architecture(
+        name=name,
+        args=args | {"img_size": size},
+        size=size,
+        mean=config.image_mean,
+        std=config.image_std,
+        layer_norm_eps=config.layer_norm_eps,
+    )
+
+
 def describe(weights: Weights, folder: Path | None) -> Architecture:
+    if not folder and "/" in weights.backbone:
+        raise EmbryoflowError(
+            f'`pretrained = false` needs the name of a timm network; "{weights.backbone}" is not one.'
+        )
     config: dict[str, Any] = read_config(folder) if folder else {"architecture": weights.backbone.partition(".")[0]}
-    eps = config.get("layer_norm_eps")
-    if config.get("model_type") in huggingface.MODEL_TYPES:
-        size = weights.size or config["image_size"]
-        args = huggingface.timm_arguments(config) | {"img_size": size}
-        return Architecture(name=PLAIN_VIT, args=args, size=size, layer_norm_eps=eps)
-    name = config.get("architecture")
-    if name is None:
-        raise EmbryoflowError(f"{weights.backbone} is not in timm's format, nor a ViTMAE or DINOv2 checkpoint.")
-    if not timm.is_model(name) or (known := timm.get_pretrained_cfg(name)) is None:
+    if folder and config.get("model_type") in huggingface.MODEL_TYPES:
+        return _describe_huggingface(weights, folder)
+    name, eps = config.get("architecture"), config.get("layer_norm_eps")
+    if not isinstance(name, str):
+        where = Path(folder or "", CONFIG)
+        raise EmbryoflowError(f"{where} is not in timm's format, nor a ViTMAE's or a DINOv2's.")
+    if not timm.is_model(name):
         raise EmbryoflowError(f'timm has no network "{name}". {suggest(name, timm.list_models())}')
+    current = timm.models.get_deprecated_models().get(name) or name
+    known = timm.get_pretrained_cfg(current) or timm.models.PretrainedCfg()
     usual = known.to_dict()
     feeding = usual | config.get("pretrained_cfg", {})
     size = weights.size or feeding["input_size"][-1]
@@ -137,14 +245,11 @@ def load(weights: Weights, folder: Path | None) -> tuple[Architecture, Any]:
         video = Architecture(name=S3D, args={}, size=weights.size or 224, mean=feeding.mean, std=feeding.std)
         return video, S3d(weights.pretrained)
     architecture = describe(weights, folder)
-    if folder is None or "architecture" in read_config(folder):
+    if folder is None or read_config(folder).get("model_type") not in huggingface.MODEL_TYPES:
         try:
             return architecture, architecture.build(folder)
         except (RuntimeError, TypeError) as error:
             raise EmbryoflowError(f'"{weights.backbone}" cannot be built as asked: {error}') from error
     network = architecture.build(blank=True)
-    state = below("encoder.", huggingface.from_huggingface(load_file(folder / TENSORS)))
-    if "pos_embed" in state:
-        state["pos_embed"] = resample_abs_pos_embed(state["pos_embed"], list(network.patch_embed.grid_size))
-    load_whole(network, state, folder)
+    load_whole(network, below("encoder.", read_huggingface_state(folder, network.patch_embed.grid_size)), folder)
     return architecture, network

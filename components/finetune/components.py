@@ -14,8 +14,8 @@ from embryoflow.shared import encoders, unet
 from embryoflow.shared.backbone import normalised
 from embryoflow.shared.devices import autocast
 from embryoflow.shared.encoders import Architecture
-from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.weights import Model
+from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.weights import CONFIG, Model
 
 MEDSAM = "medsam"
 WIDTHS = (16, 32, 64, 128, 256)
@@ -98,10 +98,21 @@ def blank_encoder(architecture: Architecture) -> Any:
     return model(config(**architecture.args))
 
 
+def _load_sam(start: Path | None) -> Any:
+    config, sam = _sam_classes()
+    if start is None:
+        return sam(config())
+    if encoders.read_config(start).get("model_type") != "sam":
+        raise EmbryoflowError(f'head = "{MEDSAM}" needs a SAM checkpoint, and {start / CONFIG} is not one\'s.')
+    network, loading = sam.from_pretrained(start, use_safetensors=True, output_loading_info=True)
+    if missing := sorted(loading["missing_keys"]):
+        raise EmbryoflowError(f"The weights in {start} load only in part. Missing: {some(missing)}.")
+    return network
+
+
 def load_encoder(model: Model, start: Path | None) -> tuple[Architecture, Any]:
     if model.head == MEDSAM:
-        config, sam = _sam_classes()
-        network = sam(config()) if start is None else sam.from_pretrained(start, use_safetensors=True)
+        network = _load_sam(start)
         size = network.config.vision_config.image_size
         return Architecture(
             name=MEDSAM, args=network.config.to_diff_dict(), size=size, mean=(0,) * 3, std=(1,) * 3

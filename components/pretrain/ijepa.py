@@ -12,6 +12,7 @@ from embryoflow.components.pretrain import transformer
 from embryoflow.components.pretrain.objective import Objective, patchify, pick
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.shared import encoders
+from embryoflow.shared.errors import EmbryoflowError
 
 TARGETS = 4
 TARGET_AREA = 0.175  # the middle of the paper's range; one size keeps every shape static
@@ -43,6 +44,10 @@ class Ijepa(Objective):
         super().__init__(architecture)
         self.encoder = encoder
         self.patch, self.side = encoder.patch_embed.patch_size[0], encoder.patch_embed.grid_size[0]
+        if self.side**2 <= TARGETS:
+            raise EmbryoflowError(
+                f"I-JEPA's targets would leave it no context. Use a size of {3 * self.patch} or more."
+            )
         encoder.pos_embed.requires_grad_(False)
         encoder.fc_norm.requires_grad_(False)
         if not start:

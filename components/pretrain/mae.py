@@ -3,9 +3,6 @@
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -14,44 +11,56 @@ from embryoflow.components.pretrain.objective import Objective, patchify, pick, 
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.shared import encoders, huggingface
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.weights import TENSORS
 
 EPSILON = 1e-6
+INHERITED = {"hidden_act", "qkv_bias", "image_mean", "image_std"}  # from the start's config.json to the result's
+
+
+def _fresh_config(settings: PretrainSettings) -> huggingface.Config:
+    """Describes the decoder and the pixels of an MAE that starts from nothing."""
+    return huggingface.Config(
+        decoder_hidden_size=settings.decoder_width,
+        decoder_num_hidden_layers=settings.decoder_depth,
+        decoder_num_attention_heads=settings.decoder_heads,
+        decoder_intermediate_size=4 * settings.decoder_width,
+        norm_pix_loss=True,
+    )
 
 
 class MaskedAutoencoder(Objective):
     def __init__(self, settings: PretrainSettings, start: Path | None) -> None:
-        config = encoders.read_config(start) if start else {}
-        if start and config.get("model_type") != "vit_mae":
+        if start and encoders.read_config(start).get("model_type") != "vit_mae":
             raise EmbryoflowError(
                 f'"{settings.backbone}" has no MAE decoder. Start from a ViTMAE checkpoint, such as '
                 '"facebook/vit-mae-base", or set pretrained = false.'
             )
-        statistics = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}  # the ViTMAE format assumes them
+        config = encoders.read_huggingface_config(start) if start else _fresh_config(settings)
+        statistics = {"mean": config.image_mean, "std": config.image_std}
         super().__init__(encoders.describe(settings, start).model_copy(update=statistics))
         self.encoder = self.architecture.build(blank=bool(start))
         transformer.require_plain_vit(self.encoder, settings.backbone)
+        if not hasattr(self.encoder.norm, "eps"):
+            raise EmbryoflowError(
+                f'"{settings.backbone}" has no layer norm before its pooling, as MAE needs. Use "vit_base_patch16_224".'
+            )
         self.encoder.pos_embed.requires_grad_(False)
         self.patch, grid = self.encoder.patch_embed.patch_size[0], self.encoder.patch_embed.grid_size
         self.draws = grid[0] * grid[1]
         self.mask_ratio, self.visible = settings.mask_ratio, max(1, int(self.draws * (1 - settings.mask_ratio)))
-        asked = settings.normalize_pixels
-        self.normalize_pixels = config.get("norm_pix_loss", not start) if asked is None else asked
-        width = config.get("decoder_hidden_size", settings.decoder_width)
+        self.normalize_pixels = config.norm_pix_loss if settings.normalize_pixels is None else settings.normalize_pixels
         self.decoder = transformer.Decoder(
             self.encoder,
             3 * self.patch**2,
-            width,
-            config.get("decoder_num_hidden_layers", settings.decoder_depth),
-            config.get("decoder_num_attention_heads", settings.decoder_heads),
-            config.get("decoder_intermediate_size", 4 * width) / width,
+            config.decoder_hidden_size,
+            config.decoder_num_hidden_layers,
+            config.decoder_num_attention_heads,
+            mlp_ratio=huggingface.mlp_ratio(config.decoder_intermediate_size, config.decoder_hidden_size),
+            **config.block_arguments(),
         )
+        self.inherited = config.model_dump(include=INHERITED, exclude_defaults=True)
         encoders.set_layer_norm_eps(self, self.encoder.norm.eps)
         if start:
-            state = huggingface.from_huggingface(load_file(start / TENSORS))
-            for name in state.keys() & {"encoder.pos_embed", "decoder.pos_embed"}:
-                state[name] = resample_abs_pos_embed(state[name], list(grid))
-            encoders.load_whole(self, state, start)
+            encoders.load_whole(self, encoders.read_huggingface_state(start, grid), start)
         else:
             transformer.xavier(self)
             positions = transformer.sine_positions(grid[0], self.encoder.embed_dim, self.encoder.num_prefix_tokens)
@@ -101,6 +110,7 @@ class MaskedAutoencoder(Objective):
             "layer_norm_eps": self.encoder.norm.eps,
             "mask_ratio": self.mask_ratio,
             "norm_pix_loss": self.normalize_pixels,
+            **self.inherited,
         }
         for prefix, blocks in (("", self.encoder.blocks), ("decoder_", self.decoder.blocks)):
             config[f"{prefix}hidden_size"] = blocks[0].mlp.fc1.in_features

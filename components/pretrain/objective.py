@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from embryoflow.shared.augment import warp
 from embryoflow.shared.encoders import Architecture, below
+from embryoflow.shared.errors import EmbryoflowError
 
 CROP_DRAWS = 4
 
@@ -56,6 +57,14 @@ def random_resized_crop(images: Tensor, draws: Tensor, scale: tuple[float, float
     zero = torch.zeros_like(x)
     matrices = torch.stack([width, zero, x, zero, height, y], dim=1).view(-1, 2, 3)
     return warp(images[:, None] / 255, matrices, size)[:, 0]
+
+
+def require_whole_patches(size: int, patch: int, name: str) -> None:
+    """Refuses a size that leaves part of a patch over, or nothing to hide."""
+    if size % patch:
+        raise EmbryoflowError(f'The size, {size}, must be a multiple of the patch size of "{name}", {patch}.')
+    if size == patch:
+        raise EmbryoflowError(f'At size {size}, "{name}" has one patch and none to hide. Use {2 * patch} or more.')
 
 
 def patchify(images: Tensor, patch: int) -> Tensor:

@@ -7,10 +7,12 @@ from timm.models.swin_transformer import SwinTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from embryoflow.components.pretrain.objective import Objective, patchify, pick, unpatchify
+from embryoflow.components.pretrain.objective import Objective, patchify, pick, require_whole_patches, unpatchify
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.shared import encoders
 from embryoflow.shared.errors import EmbryoflowError
+
+SWIN = "swin_tiny_patch4_window7_224"
 
 
 class SimMim(Objective):
@@ -19,10 +21,11 @@ class SimMim(Objective):
         plain = settings.model_copy(update={"args": {"drop_path_rate": 0.0} | settings.args})
         architecture, encoder = encoders.load(plain, start)
         if not isinstance(encoder, SwinTransformer):
-            raise EmbryoflowError(f'SimMIM needs a Swin V1 backbone; "{settings.backbone}" is not one.')
+            raise EmbryoflowError(f'SimMIM needs a Swin V1, such as "{SWIN}"; "{settings.backbone}" is not one.')
         super().__init__(architecture)
         self.encoder = encoder
         self.cell = int(encoder.feature_info[-1]["reduction"])  # one masked square is one token of the last stage
+        require_whole_patches(architecture.size, self.cell, settings.backbone)
         self.side = architecture.size // self.cell
         self.draws = self.side**2
         self.hidden = min(max(1, round(self.draws * settings.mask_ratio)), self.draws - 1)

@@ -3,20 +3,21 @@
 from typing import Any
 
 import torch
+from timm.layers import PatchEmbed, get_act_layer
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from embryoflow.components.pretrain.objective import require_whole_patches
 from embryoflow.shared.errors import EmbryoflowError
 
 
 def require_plain_vit(encoder: Any, name: str) -> None:
     plain = type(encoder) is VisionTransformer and encoder.pos_embed is not None and encoder.reg_token is None
+    plain = plain and isinstance(encoder.patch_embed, PatchEmbed)
     if not plain or encoder.no_embed_class or not isinstance(encoder.norm_pre, nn.Identity):
         raise EmbryoflowError(f'This objective needs a plain ViT, such as "vit_base_patch16_224"; "{name}" is not.')
-
-    if (size := encoder.patch_embed.img_size[0]) % (patch := encoder.patch_embed.patch_size[0]):
-        raise EmbryoflowError(f'The size, {size}, must be a multiple of the patch size of "{name}", {patch}.')
+    require_whole_patches(encoder.patch_embed.img_size[0], encoder.patch_embed.patch_size[0], name)
 
 
 def sine_positions(side: int, width: int, prefix: int) -> Tensor:
@@ -48,7 +49,7 @@ def encode(vit: Any, patches: Tensor, places: Tensor, scale: Tensor, shift: Tens
 class Decoder(nn.Module):
     """MAE's decoder, and I-JEPA's predictor. Tokens stay in the order given; each carries its own position."""
 
-    def __init__(self, encoder: Any, outputs: int, width: int, depth: int, heads: int, mlp_ratio: float = 4) -> None:
+    def __init__(self, encoder: Any, outputs: int, width: int, depth: int, heads: int, **block_arguments: Any) -> None:
         super().__init__()
         if width % 4 or width % heads:
             raise EmbryoflowError(f"decoder_width ({width}) must be a multiple of 4 and of decoder_heads ({heads}).")
@@ -57,7 +58,9 @@ class Decoder(nn.Module):
         self.mask_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
         positions = sine_positions(encoder.patch_embed.grid_size[0], width, self.prefix)
         self.pos_embed = nn.Parameter(positions, requires_grad=False)
-        self.blocks: Any = nn.Sequential(*(Block(width, heads, mlp_ratio, qkv_bias=True) for _ in range(depth)))
+        arguments: dict[str, Any] = {"qkv_bias": True} | block_arguments
+        arguments["act_layer"] = get_act_layer(arguments.get("act_layer", nn.GELU))
+        self.blocks: Any = nn.Sequential(*(Block(width, heads, **arguments) for _ in range(depth)))
         self.norm = nn.LayerNorm(width)
         self.predict = nn.Linear(width, outputs)
 
