@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from embryoflow.components.finetune.batches import Batches
 from embryoflow.components.finetune.heads import Tuned
 from embryoflow.components.finetune.spec import FinetuneSettings
+from embryoflow.shared.backbone import clear_caches
 from embryoflow.shared.patients import fold_of, trains
 from embryoflow.shared.settings import Schedule, Training
 from embryoflow.shared.task import Task
@@ -69,6 +70,7 @@ def train_fold(
         lambda: float(sum(len(chosen) * loss(chosen) for chosen in validation)) / len(held_out),
         f"{label}, fold {fold}",
     )
+    clear_caches(model)
     return model.cpu(), pd.DataFrame(history).assign(fold=fold)
 
 

@@ -5,19 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from embryoflow.components.finetune import components, heads, losses
 from embryoflow.components.finetune.spec import Search
 from embryoflow.shared.artifact import FORMAT, Record
-from embryoflow.shared.backbone import Backbone
+from embryoflow.shared.backbone import Backbone, to_channels_last
 from embryoflow.shared.devices import device
-from embryoflow.shared.encoders import Architecture
+from embryoflow.shared.encoders import Architecture, read_tensors
 from embryoflow.shared.settings import Blocks
 from embryoflow.shared.task import Task
-from embryoflow.shared.weights import AGE, DESCRIPTION, TRUNK, Model
+from embryoflow.shared.weights import AGE, DESCRIPTION, Model
 
 
 class Description(Record):
@@ -30,17 +29,21 @@ class Description(Record):
     folds: int
     chosen: str = ""
 
+    @property
+    def has_backbone(self) -> bool:
+        return self.task.kind != "components" and self.architecture.name != AGE
+
 
 @dataclass(frozen=True)
 class Learner:
     description: Description
-    network: Any  # where each fold's model starts from
+    network: Any  # where each fold's model starts from, if there is no backbone
     backbone: Backbone | None
 
     @classmethod
     def of(cls, description: Description, network: Any) -> "Learner":
         architecture, model = description.architecture, description.model
-        if description.task.kind == "components" or architecture.name == AGE:
+        if not description.has_backbone:
             return cls(description, network, None)
         return cls(description, network, Backbone(architecture, network, description.blocks, model.view, model.turns))
 
@@ -48,12 +51,14 @@ class Learner:
     def load(cls, folder: Path) -> tuple["Learner", list[nn.Module]]:
         """A finished model, and its folds ready for inference."""
         description = Description.model_validate_json((folder / DESCRIPTION).read_text())
-        learner = cls.of(description, components.blank_encoder(description.architecture))
-        if learner.backbone:
-            learner.backbone.trunk.load_state_dict(load_file(folder / TRUNK))
+        architecture = description.architecture
+        if description.has_backbone:
+            learner = cls(description, None, Backbone.load(folder, architecture, description.model, description.blocks))
+        else:
+            learner = cls(description, components.blank_encoder(architecture), None)
         folds = [learner.build().eval() for _ in range(description.folds)]
         for fold, model in enumerate(folds):
-            model.load_state_dict(load_file(folder / f"fold{fold}.safetensors"))
+            model.load_state_dict(read_tensors(folder / f"fold{fold}.safetensors"))
         return learner, folds
 
     @property
@@ -68,7 +73,9 @@ class Learner:
         task, architecture = self.description.task, self.description.architecture
         if task.kind == "components":
             outliner = components.MedSam if architecture.name == components.MEDSAM else components.Outliner
-            return outliner(architecture, self.network, len(task.masks)).to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+            network = outliner(architecture, self.network, len(task.masks)).to(device())
+            to_channels_last(network)
+            return network
         outputs = len(task.stages) if self.classifies else 1
         model = heads.Tuned(self.backbone, task, outputs) if self.backbone else heads.AgeAlone()
         if task.kind != "witnessing" and isinstance(model.output, nn.Linear):

@@ -16,7 +16,7 @@ from embryoflow.components.finetune.learner import Description, Learner
 from embryoflow.components.finetune.predictions import predict
 from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.shared import encoders, tables
-from embryoflow.shared.backbone import start_folder
+from embryoflow.shared.backbone import saved_state, start_folder
 from embryoflow.shared.crops import Crops
 from embryoflow.shared.devices import device
 from embryoflow.shared.errors import EmbryoflowError, some
@@ -60,9 +60,9 @@ def write_model(step: Step[FinetuneSettings], trial: Trial) -> None:
     )
     step.write(f"model/{SEEN_FILE}", seen_file(samples["patient"][may_learn_from(samples["part"])], inherited))
     if learner.backbone:
-        step.write_weights(f"model/{TRUNK}", learner.backbone.trunk.state_dict())
+        step.write_weights(f"model/{TRUNK}", saved_state(learner.backbone.trunk))
     for fold, model in enumerate(trial.models):
-        step.write_weights(f"model/fold{fold}.safetensors", model.state_dict())
+        step.write_weights(f"model/fold{fold}.safetensors", saved_state(model))
 
 
 def write_picture(step: Step[FinetuneSettings], trial: Trial) -> None:

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from embryoflow.components.rank.spec import RankSettings
 from embryoflow.shared.artifact import FORMAT, Record
-from embryoflow.shared.backbone import Backbone, Standardiser
+from embryoflow.shared.backbone import Backbone, Standardiser, to_channels_last
 from embryoflow.shared.devices import autocast, device
-from embryoflow.shared.encoders import Architecture
-from embryoflow.shared.weights import DESCRIPTION, TRUNK
+from embryoflow.shared.encoders import Architecture, read_tensors
+from embryoflow.shared.weights import DESCRIPTION
 
 
 class Description(Record):
@@ -63,7 +62,7 @@ class Ranker(nn.Module):
         self.heads = nn.ModuleList(copy.deepcopy(first) for _ in range(head_count(settings)))
         self.register_buffer("taught", torch.zeros(len(self.heads), dtype=torch.bool))
         self.standardiser = Standardiser(backbone.width)
-        self.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        to_channels_last(self.to(device()))
 
     def forward(self, frozen: Tensor, heads: np.ndarray) -> Tensor:
         """`heads` must be sorted. Only a frame's own head runs."""
@@ -83,10 +82,8 @@ class Ranker(nn.Module):
 def load(folder: Path) -> tuple[Description, Backbone, list[Ranker]]:
     """A finished round, ready for inference."""
     description = Description.model_validate_json((folder / DESCRIPTION).read_text())
-    architecture, ranking = description.architecture, description.ranking
-    backbone = Backbone(architecture, architecture.build(blank=True), ranking.blocks, turns=ranking.model.turns)
-    backbone.trunk.load_state_dict(load_file(folder / TRUNK))
+    backbone = Backbone.load(folder, description.architecture, description.ranking.model, description.ranking.blocks)
     rankers = [Ranker(backbone, description.ranking).eval() for _ in range(description.ranking.folds)]
     for fold, ranker in enumerate(rankers):
-        ranker.load_state_dict(load_file(folder / f"fold{fold}.safetensors"))
+        ranker.load_state_dict(read_tensors(folder / f"fold{fold}.safetensors"))
     return description, backbone, rankers

@@ -16,7 +16,7 @@ from embryoflow.components.rank.lessons import Lesson, first_lesson, taught_less
 from embryoflow.components.rank.network import Description, Ranker
 from embryoflow.components.rank.spec import RankSettings
 from embryoflow.shared import tables
-from embryoflow.shared.backbone import load_backbone, start_folder
+from embryoflow.shared.backbone import clear_caches, load_backbone, saved_state, start_folder
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.patients import SEEN_FILE, may_learn_from, seen_file, trains
 from embryoflow.shared.step import Step
@@ -79,7 +79,9 @@ def train(step: Step[RankSettings], footage: Footage, lesson: Lesson, fold: int)
             terms += batch.terms
         return total / terms
 
-    return ranker, fit(ranker, settings, losses, validate, f"{step.name}, fold {fold}")
+    history = fit(ranker, settings, losses, validate, f"{step.name}, fold {fold}")
+    clear_caches(ranker)
+    return ranker, history
 
 
 def write_scores(step: Step[RankSettings], footage: Footage, ranker: Ranker, fold: int) -> None:
@@ -112,7 +114,7 @@ def run(step: Step[RankSettings]) -> None:
     for fold in range(settings.folds):
         ranker, history = train(step, footage, lesson_of(step, outcomes, fold), fold)
         histories.append(pd.DataFrame(history).assign(fold=fold))
-        step.write_weights(f"model/fold{fold}.safetensors", ranker.state_dict())
+        step.write_weights(f"model/fold{fold}.safetensors", saved_state(ranker))
         write_scores(step, footage, ranker, fold)
     step.write(
         f"model/{DESCRIPTION}",
@@ -122,5 +124,5 @@ def run(step: Step[RankSettings]) -> None:
         f"model/{SEEN_FILE}",
         seen_file(outcomes["patient"][may_learn_from(outcomes["part"])], patients_seen(start)),
     )
-    step.write_weights(f"model/{TRUNK}", backbone.trunk.state_dict())
+    step.write_weights(f"model/{TRUNK}", saved_state(backbone.trunk))
     step.write_table("history", pd.concat(histories), tables.HISTORY)
