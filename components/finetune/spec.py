@@ -35,6 +35,12 @@ class FinetuneSettings(Settings):
         return ("all",) if whole else tuple(dict.fromkeys(self.search.blocks))
 
     @property
+    def draws_saliency(self) -> bool:
+        """Whether Score-CAM maps are asked for, and the model makes its answer from one image."""
+        one_image = self.model.view == "frames" and self.model.backbone != AGE and not self.task.video
+        return bool(self.search.saliency) and one_image and self.task.kind not in ("components", "witnessing")
+
+    @property
     def stored_cuts(self) -> list[int]:
         """The cut points at which the trunk's output comes from embed."""
         same_every_epoch = self.model.view == "frames" and not self.search.augment
