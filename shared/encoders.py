@@ -38,6 +38,7 @@ class S3d(nn.Module):
             self.features = s3d(weights=S3D_Weights.KINETICS400_V1 if kinetics else None).features
         except OSError as error:
             raise EmbryoflowError(f"S3D's Kinetics weights could not be had from torchvision: {error}.") from error
+        _avoid_faulty_cpu_kernels(self)
 
     def forward_features(self, clips: Tensor) -> Tensor:
         return self.features(clips)
@@ -88,7 +89,11 @@ def _subsample(stride: Sequence[int], _: nn.Module, inputs: tuple[Tensor]) -> Te
 
 
 class _Float32Conv3d(nn.Conv3d):
+    """Learns in float32 on a CPU. Inference is left as it is."""
+
     def forward(self, input: Tensor) -> Tensor:
+        if not (input.is_cpu and torch.is_grad_enabled()):
+            return super().forward(input)
         with torch.autocast("cpu", enabled=False):
             return super().forward(input.float())
 
@@ -97,7 +102,7 @@ def _avoid_faulty_cpu_kernels(network: Any) -> None:
     """Rewrites the two kinds of convolution whose backward pass torch gets wrong on a CPU.
 
     A strided 1x1 convolution of under 16 channels (RepVGG, FastViT) corrupts memory in the channels-last format, so
-    its input is subsampled first. A lambda layer's 3D convolution gets NaN gradients in bfloat16.
+    its input is subsampled first. A 3D convolution (S3D, lambda layers) can get NaN gradients in bfloat16.
     """
     for layer in network.modules():
         if type(layer) is nn.Conv3d:
