@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -54,17 +55,29 @@ def _toy(cached: dict[str, Manifest], store: Store) -> str | None:
     return Artifact.of(store, [cached["toy"]], "export").location if "toy" in cached else None
 
 
+def _findings(
+    recipe: Recipe, nodes: list[graph.Node], cached: dict[str, Manifest], store: Store, look: bool = False
+) -> "Findings":
+    """Checks the data, while another process tries the networks that are still to run."""
+    from embryoflow.pipelines.checks import check_data
+    from embryoflow.pipelines.networks import network_problems
+
+    with ThreadPoolExecutor(1) as pool:
+        networks = pool.submit(network_problems, [node for node in nodes if node.name not in cached], nodes)
+        findings = check_data(recipe, store, _toy(cached, store), look)
+        findings.problems += [problem for problem in networks.result() if problem not in findings.problems]
+    return findings
+
+
 def check(recipe: Path | str, site: Where = None, overrides: Sequence[str] = ()) -> "Findings":
     """What was found, what is wrong, and which steps are cached. It writes nothing."""
-    from embryoflow.pipelines.checks import check_data
-
     loaded, place = load_recipe(Path(recipe), overrides), _site(site)
     reach.require_visible(loaded.outside_paths, place)
     if not reach.seen_from_here(loaded.outside_paths, place):
         raise EmbryoflowError("Only the cluster sees some of the files. Mount its volumes here to check them.")
     nodes, store = graph.build_graph(loaded, place.resources.shards), place.open_store()
     cached = engine.cached_steps(nodes, store, place.resources)
-    findings = check_data(loaded, store, _toy(cached, store), look=True)
+    findings = _findings(loaded, nodes, cached, store, look=True)
     findings.steps = {node.name: node.name in cached for node in nodes}
     return findings
 
@@ -76,9 +89,7 @@ def _begin(recipe: Recipe, site: Site, until: str | None) -> Run:
     nodes = graph.upstream(nodes, graph.named(nodes, until)) if until else nodes
     cached = engine.cached_steps(nodes, store, site.resources) if checkable else {}
     if checkable and len(cached) < len(nodes):
-        from embryoflow.pipelines.checks import check_data
-
-        check_data(recipe, store, _toy(cached, store)).problems.raise_any()
+        _findings(recipe, nodes, cached, store).problems.raise_any()
     plan = plan_of(recipe, site.resources).model_copy(update={"wanted": [node.name for node in nodes]})
     return engine.begin(plan, cached, site, store)
 

@@ -13,4 +13,6 @@ class EmbedSettings(Settings):
     hours: tuple[float, float] | None = None  # every usable frame in these hours, in place of a selection
 
 
-COMPONENT = Component(EmbedSettings, image="torch", outside=lambda settings, store: start_digest(settings.model))
+COMPONENT = Component(
+    EmbedSettings, image="torch", revision=2, outside=lambda settings, store: start_digest(settings.model)
+)

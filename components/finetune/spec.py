@@ -47,4 +47,6 @@ class FinetuneSettings(Settings):
         return [blocks for blocks in self.cuts if blocks != "all" and same_every_epoch]
 
 
-COMPONENT = Component(FinetuneSettings, image="torch", outside=lambda settings, store: start_digest(settings.model))
+COMPONENT = Component(
+    FinetuneSettings, image="torch", revision=2, outside=lambda settings, store: start_digest(settings.model)
+)

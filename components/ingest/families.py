@@ -17,7 +17,13 @@ from embryoflow.shared.patients import identity, spelling
 MAX_SHARING = 4
 MAX_RECIPIENTS = 10  # and a fifth of all patients: more than that have no one donor
 DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?(?: [\d:]+)?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|(?:19|20)\d\d[01]\d[0-3]\d"
-PATIENT, DONOR, CYCLE, SLIDE, NAMES = "the patient's ID", "the egg donor", "the cycle", "the slide", "the embryos' names"
+PATIENT, DONOR, CYCLE, SLIDE, NAMES = (
+    "the patient's ID",
+    "the egg donor",
+    "the cycle",
+    "the slide",
+    "the embryos' names",
+)
 SAY_CLINIC = (
     "Give every source a `clinic`: the same name where IDs mean the same people, and another where they do not."
 )

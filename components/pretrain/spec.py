@@ -37,5 +37,9 @@ class PretrainSettings(Weights):
 
 
 COMPONENT = Component(
-    PretrainSettings, image="torch", outside=lambda settings, store: start_digest(settings), distributed=True
+    PretrainSettings,
+    image="torch",
+    revision=2,
+    outside=lambda settings, store: start_digest(settings),
+    distributed=True,
 )

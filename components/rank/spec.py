@@ -33,4 +33,6 @@ class RankSettings(Ranking):
     hours: tuple[float, float] = (30, 120)
 
 
-COMPONENT = Component(RankSettings, image="torch", outside=lambda settings, store: start_digest(settings.model))
+COMPONENT = Component(
+    RankSettings, image="torch", revision=2, outside=lambda settings, store: start_digest(settings.model)
+)

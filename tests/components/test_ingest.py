@@ -220,7 +220,8 @@ def test_an_open_document_workbook_reads_as_the_same_csv(tmp_path):
     rows = "".join(
         f"<table:table-row>{''.join(map(cell.format, row.split(',')))}</table:table-row>" for row in CLEAN.split()
     )
-    body = f'<office:body><office:spreadsheet><table:table table:name="S">{rows}</table:table></office:spreadsheet></office:body>'
+    page = f'<table:table table:name="S">{rows}</table:table>'
+    body = f"<office:body><office:spreadsheet>{page}</office:spreadsheet></office:body>"
     with zipfile.ZipFile(tmp_path / "book.ods", "w") as book:
         book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         book.writestr("META-INF/manifest.xml", "<manifest/>")

@@ -12,6 +12,8 @@ import pytest
 
 from embryoflow.pipelines import api
 from embryoflow.pipelines.site import Site
+from embryoflow.shared.errors import EmbryoflowError
+from tests.support import run_here, table
 
 ARCHIVE = Path(__file__).parents[1] / "formats/1.tar.xz"
 MODELS = [
@@ -69,3 +71,23 @@ def test_a_released_store_lists_and_exports_as_it_did(released):
             assert (again / path.relative_to(stored)).read_bytes() == path.read_bytes()
     assert pd.read_csv(again / "split.csv")["part"].equals(pd.read_csv(stored / "split.csv")["part"])
     assert api.export(run, stored).exists()
+
+
+def test_a_released_run_can_be_rerun_and_its_recipe_run_again_in_the_same_parts(released):
+    site, (run,) = site_of(released), api.runs(site_of(released))
+    for step in ("crop", "select", "finetune-quality", "evaluate"):
+        assert api.rerun(run.id, step, site, quiet=True).manifest(step.replace("quality", "quality-pooled"))
+    again = run_here(released / "study.toml", site, until="split")
+    assert table(again, "split", "split").equals(table(run, "split", "split"))
+    api.prune([it.id for it in api.runs(site) if it.id != run.id], site, killed=True)
+    assert api.export(run, released / "again").exists()
+
+
+@pytest.mark.parametrize("folder", ["results", "again"])
+def test_a_released_encoder_is_guarded_as_it_was_exported_then_and_now(released, folder):
+    api.export(api.runs(site_of(released))[0], released / "again")
+    reuse = ["pretrain={}", "rounds={}", f"models={{m={{backbone='{released / folder}/encoders/mae/timm'}}}}"]
+    reuse.append("tasks={t={kind='regression', column='Score', hours=112}}")
+    assert run_here(released / "study.toml", site_of(released), reuse, until="select")
+    with pytest.raises(EmbryoflowError, match="patients who are now under test"):
+        run_here(released / "study.toml", site_of(released), [*reuse, "split.seed=1"], until="select")

@@ -117,7 +117,7 @@ def test_a_running_number_is_not_taken_for_the_image(tmp_path):
     shuffled, names = np.random.default_rng(0).permutation(ROWS), list(map(str, ROWS))
     assert init(tmp_path, {"No.": ROWS, "Image": shuffled}, names)[0]["columns"] == {"embryo": "Image"}
     assert init(tmp_path, {"No.": ROWS, "z": [f"{it}.jpg" for it in shuffled]}, names)[0]["columns"] == {"embryo": "z"}
-    with pytest.raises(EmbryoflowError, match='--embryo "No.", --embryo "z"'):
+    with pytest.raises(EmbryoflowError, match=r'--embryo "No.", --embryo "z"'):
         init(tmp_path, {"No.": ROWS, "z": shuffled}, names)
     assert command("init", "images", "--sheet", "sheet.csv", "--embryo", "Z", cwd=tmp_path).returncode == 0
 
@@ -187,7 +187,7 @@ def test_a_hidden_worksheet_and_repeated_titles_are_passed_over_and_two_workshee
         for row in [["Embryo", "Notes", "Notes", "y"], *([name, "", "", it % 2] for it, name in enumerate(NAMES))]:
             page.append(row)
     book.save(tmp_path / "book.xlsx")
-    with pytest.raises(EmbryoflowError, match="worksheets Sheet, new. Choose one with --worksheet"):
+    with pytest.raises(EmbryoflowError, match=r"worksheets Sheet, new. Choose one with --worksheet"):
         init(tmp_path, tmp_path / "book.xlsx")
     assert init(tmp_path, tmp_path / "book.xlsx", worksheet="NEW")[0]["worksheet"] == "new"
     book.active, book["Sheet"].sheet_state = 1, "hidden"
