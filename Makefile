@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS ?= crop pretrain finetune rank rounds evaluate ingest commands
+BENCHMARKS ?= crop copies pretrain finetune rank rounds evaluate ingest commands
 
 .PHONY: help demo smoke test kills lint bench segmenter images pins
 

@@ -19,7 +19,7 @@ from embryoflow.components.split import run as split
 from embryoflow.components.split.spec import SplitSettings
 from embryoflow.pipelines.graph import ingest_settings
 from embryoflow.pipelines.recipe import load_recipe
-from embryoflow.shared import tables
+from embryoflow.shared import sketches, tables
 from embryoflow.shared.settings import Settings
 from embryoflow.shared.store import Entry, Store
 
@@ -58,7 +58,7 @@ def ingest_and_split(frames: int) -> tuple[float, float]:
     with workspace() as folder:
 
         class Listed(Store):
-            def list(self, listed: str) -> Iterator[Entry]:
+            def list_data(self, listed: str) -> Iterator[Entry]:
                 return (Entry(name, 30_000, "1700000000000000000") for name in write_study(folder, frames))
 
         next(write_study(folder, frames))
@@ -67,9 +67,13 @@ def ingest_and_split(frames: int) -> tuple[float, float]:
         took = seconds(lambda: (COMPONENT.outside(settings, first.store), ingest.run(first)))
         normalize, random = step_in(folder, "normalize", Settings()), np.random.default_rng(0)
         for part, table in enumerate(output(first, "frames").parts()):
-            table = table.assign(status="ok", checksum=random.integers(2**63, size=len(table)))
-            normalize.write_table(tables.part_name("brightness", part), table, tables.BRIGHTNESS)
-        inputs = {"embryos": output(first, "embryos"), "brightness": output(normalize, "brightness")}
+            drawn = [random.bytes(sketches.BYTES) for _ in range(len(table))]
+            table = table.assign(
+                status="ok", checksum=random.integers(2**63, size=len(table)), sketch=drawn, flat=False
+            )
+            normalize.write_table(tables.part_name("sketches", part), table, tables.SKETCHES)
+        inputs = {name: output(first, name) for name in ("embryos", "withdrawn")}
+        inputs["sketches"] = output(normalize, "sketches")
         took += seconds(lambda: split.run(step_in(folder, "split", SplitSettings(), inputs)))
     return took, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 

@@ -1,6 +1,7 @@
 """Accuracy on real embryos. DATA is the folder of docs/real-data.md.
 
 `boxes`: the shipped segmenter against the outlined frames, and changed copies of them.
+`copies`: SFU from `init` to `score`, as it is and with three altered copies of each photo under unrelated names.
 `grades`: SFU's expansion and TE over five split seeds, beside the median and a ridge probe on frozen DINOv2.
 `outlines`: Dice of ICM and TE on one split. `stages`: Nantes, with its seven embryos in a given split.
 """
@@ -12,14 +13,22 @@ import numpy as np
 import pandas as pd
 import typer
 from common import mean_and_interval, metrics_of, run_recipe, workspace
+from copies import added_share
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from embryoflow.components.evaluate.wording import with_interval
+from embryoflow.pipelines import api
 from embryoflow.pipelines.recipe import RECIPES
 from embryoflow.pipelines.runs import Run
+from embryoflow.shared import imaging
 from embryoflow.shared.features import StoredFeatures
+from embryoflow.shared.names import match
+from embryoflow.shared.sheets import read_sheet
+from embryoflow.shared.store import Store
 from tests.components.test_crop import CHANGES, real_boxes
+from tests.support import copy_of, write
 
 app = typer.Typer()
 WORK = Path(".embryoflow/real").resolve()  # kept, so that another seed or setting reuses the crops and features
@@ -94,6 +103,43 @@ def outlines(data: Path, epochs: int = 20) -> None:
     task = f"tasks={{outlines={{kind='components', masks=['ICM', 'TE'], epochs={epochs}, decay='cosine', rate=2e-3}}}}"
     run = real_run(data, *masks, task, f"models={{{RESNET}}}")
     print(metrics_of(run).query("subgroup != 'all'")[["subgroup", "value", "low", "high", "n"]].to_string())
+
+
+def sfu_with_copies(data: Path, folder: Path, copies: int, seed: int) -> pd.Series:
+    """Writes images/ and sheet.csv, and returns the original of each embryo."""
+    sheet = read_sheet(Store("/"), str(data.resolve() / "sfu/MasterlistAug30-2017.xlsx"), "File Name").table()
+    paths, random = {path.stem: path for path in sorted(data.glob("sfu/images/*"))}, np.random.default_rng(seed)
+    sheet = sheet.assign(original=match(sheet["File Name"], pd.Index(list(paths)))).dropna(subset="original")
+    shutil.copytree(data / "sfu/images", folder / "images")
+    tables = [sheet.assign(**{"File Name": sheet["original"]})]
+    for _ in range(copies):
+        tables.append(sheet.assign(**{"File Name": [f"{random.integers(10**11, 10**12)}" for _ in range(len(sheet))]}))
+        for name, original in tables[-1][["File Name", "original"]].to_numpy():
+            write(folder / f"images/{name}.jpg", copy_of(imaging.decode(paths[original].read_bytes()), random))
+    table = pd.concat(tables)
+    table.drop(columns="original").to_csv(folder / "sheet.csv", index=False)
+    return table.set_index("File Name")["original"]
+
+
+@app.command()
+def copies(data: Path, seed: int = 0) -> None:
+    for count in (0, 3):
+        with workspace() as folder:
+            original, site = sfu_with_copies(data, folder, count, seed), api.Site(store=str(folder / ".embryoflow"))
+            api.init(folder / "images", recipe := folder / "study.toml", folder / "sheet.csv")
+            task = ["tasks={implantation={kind='binary', column='Outcome', positive=1, negative=0, ignore=2}}"]
+            api.check(recipe, site, task).problems.raise_any()
+            run = api.run(recipe, site, task, quiet=True)
+            results = api.export(run, folder / "results").parent
+            scored = (api.score(results / "models/implantation/resnet", folder / "images")["status"] == "ok").sum()
+            auroc = metrics_of(run).query("cohort == 'test' and model == 'resnet' and metric == 'auroc'").iloc[0]
+            print(f"{count} copies: AUROC {with_interval(auroc)}; {scored} scored")
+            if count:
+                group = pd.read_csv(results / "split.csv", dtype="str").set_index("embryo")["group"]
+                made = original[original != original.index]
+                together = (group[made.index].to_numpy() == group[made].to_numpy()).sum()
+                print(f"{together} of {len(made)} copies are with their original, in {group.nunique()} groups")
+                print(added_share(recipe))
 
 
 @app.command()

@@ -13,6 +13,7 @@ from embryoflow.pipelines.outputs import refuse_foreign_file
 from embryoflow.pipelines.pruning import Pruning
 from embryoflow.pipelines.recipe import RECIPES, Recipe, as_data, load_recipe, parse_recipe
 from embryoflow.pipelines.runs import Plan, Run
+from embryoflow.pipelines.secret import key_for
 from embryoflow.pipelines.site import Site, load_site
 from embryoflow.pipelines.tools import compare, crop, init, score
 from embryoflow.pipelines.worker import plan_of
@@ -76,7 +77,7 @@ def check(recipe: Path | str, site: Where = None, overrides: Sequence[str] = ())
     if not reach.seen_from_here(loaded.outside_paths, place):
         raise EmbryoflowError("Only the cluster sees some of the files. Mount its volumes here to check them.")
     nodes, store = graph.build_graph(loaded, place.resources.shards), place.open_store()
-    cached = engine.cached_steps(nodes, store, place.resources)
+    cached = engine.cached_steps(nodes, store, place.resources, key_for(loaded.outside_weights))
     findings = _findings(loaded, nodes, cached, store, look=True)
     findings.steps = {node.name: node.name in cached for node in nodes}
     return findings
@@ -87,7 +88,7 @@ def _begin(recipe: Recipe, site: Site, until: str | None) -> Run:
     checkable = reach.seen_from_here(recipe.outside_paths, site)
     nodes, store = graph.build_graph(recipe, site.resources.shards), site.open_store()
     nodes = graph.upstream(nodes, graph.named(nodes, until)) if until else nodes
-    cached = engine.cached_steps(nodes, store, site.resources) if checkable else {}
+    cached = engine.cached_steps(nodes, store, site.resources, key_for(recipe.outside_weights)) if checkable else {}
     if checkable and len(cached) < len(nodes):
         _findings(recipe, nodes, cached, store).problems.raise_any()
     plan = plan_of(recipe, site.resources).model_copy(update={"wanted": [node.name for node in nodes]})
@@ -155,6 +156,7 @@ def rerun(
     reach.require_visible(recipe.outside_paths, place)
     resources = place.resources.model_copy(update={"shards": parent.plan.resources.shards})
     plan = plan_of(recipe, resources, parent.plan.starts)
+    plan = plan.model_copy(update={"secret": plan.secret or parent.plan.secret})
     forced = graph.named(plan.nodes, step)
     reached = graph.downstream(plan.nodes, forced) if downstream else forced
     wanted = [node.name for node in plan.nodes if node.name in reached]
@@ -165,7 +167,7 @@ def rerun(
     child = engine.begin(plan, kept, place, parent.store)
     engine.finish(child, place, quiet)
     with starts.from_store(child):
-        cached = engine.cached_steps(plan.nodes, child.store, resources, done := child.finished())
+        cached = engine.cached_steps(plan.nodes, child.store, resources, plan.secret, done := child.finished())
     engine.record_cached(child, {name: manifest for name, manifest in cached.items() if name not in done})
     return child
 

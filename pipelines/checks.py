@@ -16,7 +16,7 @@ from embryoflow.components.split.pictures import Found, find_copies, sketch_with
 from embryoflow.components.split.run import assign
 from embryoflow.pipelines import graph
 from embryoflow.pipelines.recipe import Recipe
-from embryoflow.pipelines.secret import find_key
+from embryoflow.pipelines.secret import key_for
 from embryoflow.shared import weights
 from embryoflow.shared.errors import Problems, some
 from embryoflow.shared.imaging import OK
@@ -124,7 +124,7 @@ def check_data(recipe: Recipe, store: Store, toy: str | None = None, look: bool 
         split = assign(embryos, recipe.split, store)
         with findings.problems.gather():
             if found:
-                findings.evidence += reuse.refuse_leaks(guarded, embryos, split, pictures, find_key())
+                findings.evidence += reuse.refuse_leaks(guarded, embryos, split, pictures, key_for(guarded))
         boxes = intake.frames[["frame", "embryo", "moment", "hours", "focal"]].assign(status=OK)
         for name, settings in recipe.pretrain.items():
             with findings.problems.gather():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from embryoflow.shared.errors import EmbryoflowError, StepFailed
+from embryoflow.shared.errors import Damaged, EmbryoflowError, StepFailed
 
 if TYPE_CHECKING:
     from embryoflow.pipelines.runs import Run
@@ -180,6 +180,13 @@ def rerun(
     _conclude(api.rerun(run, step, site, overrides or (), downstream), output)
 
 
+def _steps_finished(run: "Run") -> str:
+    try:
+        return f"{len(run.plan.nodes) - len(run.unfinished())} of {len(run.plan.nodes)}"
+    except Damaged as error:
+        return str(error)
+
+
 @app.command()
 def runs(site: SiteFile = None) -> None:
     """List the runs in the store."""
@@ -189,7 +196,7 @@ def runs(site: SiteFile = None) -> None:
         (
             run.id,
             run.plan.recipe.get("name", ""),
-            f"{len(run.plan.nodes) - len(run.unfinished())} of {len(run.plan.nodes)}",
+            _steps_finished(run),
             run.plan.parent or "",
         )
         for run in api.runs(site)

@@ -18,7 +18,11 @@ from embryoflow.shared.store import Store
 
 
 def cached_steps(
-    nodes: Sequence[Node], store: Store, resources: Resources, known: dict[str, Manifest] | None = None
+    nodes: Sequence[Node],
+    store: Store,
+    resources: Resources,
+    secret: str | None,
+    known: dict[str, Manifest] | None = None,
 ) -> dict[str, Manifest]:
     """Those that are finished and whose inputs are too. A step that cannot be keyed is left to say why itself."""
     found = dict(known or {})
@@ -31,7 +35,7 @@ def cached_steps(
                 for alias, link in waiting.pop(node.name).inputs.items()
             }
             with suppress(EmbryoflowError):
-                keyed.append(steps.Keyed.of(node, store, inputs, resources))
+                keyed.append(steps.Keyed.of(node, store, inputs, resources, secret))
         manifests = zip(keyed, store.each(steps.Keyed.finished, keyed), strict=True)
         found |= {step.node.name: manifest for step, manifest in manifests if manifest}
     return found

@@ -15,7 +15,7 @@ from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.run import Reading, read_source
 from embryoflow.components.ingest.spec import Source
 from embryoflow.pipelines.files import validated
-from embryoflow.pipelines.starter.roles import NONE, candidates
+from embryoflow.pipelines.starter.roles import NONE, candidates, is_titled
 from embryoflow.shared import sheets, video
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.listing import list_files
@@ -136,21 +136,22 @@ def _refuse_other_interval(reading: Reading, convention: Convention, given: Give
         )
 
 
-def _cycles(reading: Reading, convention: Convention, given: Given, notes: list[str]) -> pd.DataFrame:
+def _cycles(
+    reading: Reading, page: sheets.Sheet | None, convention: Convention, given: Given, notes: list[str]
+) -> pd.DataFrame:
     """Returns the embryos, each with a `cycle` that is one patient's, or none."""
     source, embryos = reading.source, reading.embryos[reading.embryos["pictured"]].reset_index(drop=True)
-    counts = embryos["cycle"].dropna().str.fullmatch(r"\D*\d\d?")
-    numbered = len(counts) > 0 and counts.all() and source.cycle_numbers is not False
-    if (
-        numbered
-        and embryos["patient"].isna().all()
-        and "patient" in convention.get("columns", {}).keys() - given.columns
-    ):
-        raise EmbryoflowError(
-            f'The sheet has no column "{convention["columns"]["patient"]}", so a cycle such as '
-            f"{embryos['cycle'].dropna().iloc[0]} may be one patient's or several patients'. "
-            f"Name the patients' column with --patient, or give --patient {NONE}."
-        )
+    cycles = embryos["cycle"].dropna()
+    counting = len(cycles) > 0 and cycles.str.fullmatch(r"\D*\d\d?(?:[.,]0+)?\D*").all()
+    numbered = counting and source.cycle_numbers is not False
+    if page and counting and embryos["patient"].isna().all() and "patient" not in given.columns:
+        titles = [title for title in candidates("patient", page.table()) if is_titled(title, "patient")]
+        if titles or (numbered and "patient" in convention.get("columns", {})):
+            options = some(f'--patient "{title}"' for title in titles) or "their column with --patient"
+            raise EmbryoflowError(
+                f"A cycle such as {cycles.iloc[0]} may be one patient's or several patients', and it is not known "
+                f"which column of {page.name} names them. Give {options}, or --patient {NONE}."
+            )
     if not numbered or given.columns.get("patient") == NONE:
         source = source.model_copy(update={"cycle_numbers": False})
     embryos = find_families(embryos, [source]).embryos.set_index("embryo").sort_index()
@@ -182,17 +183,17 @@ def read(
     if "hours_table" in given.keys or "{hours}" in given.keys.get("pattern", ""):
         keys = {key: it for key, it in keys.items() if key not in ("first_frame", "start_hours", "interval_minutes")}
     keys |= given.keys | {"name": "new", "images": str(folder), "sheet": location, "columns": {}}
-    names = pd.Series(dtype="str")
+    names, page = pd.Series(dtype="str"), None
     if location:
         keys["columns"], page = _columns(
             location, keys | {"columns": convention.get("columns", {})}, given, store, notes
         )
     source = validated(Source, keys, "score")
-    if location:
+    if page:
         names = written_names(page, source.columns.naming).set_axis(page.origins())
     reading = read_source(source, _files(source, folder, files, scratch, left), (), store, left)
     _refuse_other_interval(reading, convention, given)
-    embryos, frames = _cycles(reading, convention, given, notes), reading.frames
+    embryos, frames = _cycles(reading, page, convention, given, notes), reading.frames
     frames["hours"] = read_hours(reading.source, frames, reading.files, embryos["start_hours"], store, left)
     if source.interval_minutes:
         start = "each embryo's start hour" if source.start_hours is None else f"{source.start_hours:g} h"

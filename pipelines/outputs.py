@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.store import MARK, Store
+from embryoflow.shared.store import MARK, Store, read_mark
 
 PARTIAL = ".partial-"
 
@@ -16,14 +16,8 @@ def _files(folder: Path) -> set[str]:
     return {entry.name for entry in Store("/").list(str(folder.resolve()))}
 
 
-def _earlier(folder: Path, command: str) -> set[str]:
-    """Returns what the command last wrote here."""
-    mark = folder / f"{MARK}{command}"
-    return set(mark.read_text("utf-8").split("\n")) - {""} if mark.exists() else set()
-
-
 def refuse_foreign(folder: Path, command: str, names: set[str]) -> None:
-    for name in sorted(names - _earlier(folder, command)):
+    for name in sorted(names - read_mark(folder / f"{MARK}{command}")):
         if (folder / name).exists():
             raise EmbryoflowError(f"{folder / name} is not from an earlier {command}. Choose another folder.")
 
@@ -37,9 +31,9 @@ def replacing(folder: Path, command: str) -> Iterator[Path]:
         shutil.rmtree(leftover)
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as temporary:
         yield (staged := Path(temporary))
-        names, earlier = _files(staged), _earlier(folder, command)
+        names, earlier = _files(staged), read_mark(mark)
         refuse_foreign(folder, command, names)
-        mark.write_text("\n".join(sorted(earlier | names)), "utf-8")
+        mark.write_text("\n".join(sorted(earlier | names)), "utf-8", "surrogateescape")
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (staged / name).replace(folder / name)
@@ -48,7 +42,7 @@ def replacing(folder: Path, command: str) -> Iterator[Path]:
         with suppress(OSError):  # up to the first folder that is not empty
             for parent in Path(name).parents[:-1]:
                 (folder / parent).rmdir()
-    mark.write_text("\n".join(sorted(names)), "utf-8")
+    mark.write_text("\n".join(sorted(names)), "utf-8", "surrogateescape")
 
 
 def is_ours(path: Path, *beginnings: str) -> bool:

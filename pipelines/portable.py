@@ -14,7 +14,7 @@ from embryoflow.shared.artifact import FORMAT, Record, checksum
 from embryoflow.shared.errors import Damaged, EmbryoflowError
 from embryoflow.shared.settings import Cropping
 from embryoflow.shared.store import Store
-from embryoflow.shared.weights import DESCRIPTION
+from embryoflow.shared.weights import AGE, DESCRIPTION
 
 SCORING = "scoring.json"
 
@@ -58,8 +58,13 @@ def read_scoring(folder: Path) -> Scoring:
 def _is_whole(path: Path) -> bool:
     try:
         if path.suffix == ".json":
-            return isinstance(json.loads(path.read_bytes()), dict)
+            return "architecture" in json.loads(path.read_bytes())
         with safe_open(path, "numpy"):
             return True
-    except (FileNotFoundError, ValueError, SafetensorError):
+    except (FileNotFoundError, ValueError, TypeError, SafetensorError):
         return False
+
+
+def uses_age(folder: Path) -> bool:
+    description = json.loads((folder / DESCRIPTION).read_bytes())
+    return description.get("task", {}).get("age", False) or description["architecture"]["name"] == AGE

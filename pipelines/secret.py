@@ -1,12 +1,17 @@
 """The user's secret key, with which exports hash the IDs of the patients that their weights have seen."""
 
 import os
+import re
 import secrets
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import typer
+
+from embryoflow.shared import weights
+from embryoflow.shared.errors import Damaged, EmbryoflowError
 
 
 def key_path() -> Path:
@@ -15,8 +20,19 @@ def key_path() -> Path:
 
 def find_key() -> str | None:
     with suppress(FileNotFoundError, PermissionError):
-        return key_path().read_text().strip()
+        if not re.fullmatch(rb"[0-9a-f]{64}", key := key_path().read_bytes().strip()):
+            raise Damaged(f"{key_path()} is damaged. Restore it, or delete it to have a new key made.")
+        return key.decode()
     return None
+
+
+def key_for(starts: Iterable[str]) -> str | None:
+    """Returns the key if any of these starting weights holds IDs that it might open."""
+    entries: list[str] = []
+    for name in starts:
+        with suppress(EmbryoflowError):  # a check says why they cannot be had
+            entries += weights.patients_seen(weights.find(name))
+    return find_key() if any(entry.startswith("id:") for entry in entries) else None
 
 
 def own_key() -> str:

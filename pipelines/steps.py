@@ -46,13 +46,17 @@ class Keyed:
     key: str
 
     @classmethod
-    def of(cls, node: Node, store: Store, inputs: dict[str, Artifact], resources: Resources) -> "Keyed":
+    def of(
+        cls, node: Node, store: Store, inputs: dict[str, Artifact], resources: Resources, secret: str | None
+    ) -> "Keyed":
         component = component_of(node)
         settings = component.settings.model_validate(node.settings)
         outside = component.outside(settings, store) if component.outside else None
         digests = {alias: artifact.digest for alias, artifact in inputs.items()}
         if component.distributed and resources.precision != "auto":
             outside = f"{outside} in {resources.precision}"
+        if component.guards and secret:  # with it, more can be checked
+            outside = f"{outside} with {secret}"
         # As JSON text, since the order of a recipe's tables can matter.
         key = digest([node.component, component.revision, settings.model_dump_json(), digests, outside])[:32]
         return cls(node, store, settings, inputs, key)
@@ -60,7 +64,7 @@ class Keyed:
     @classmethod
     def within(cls, run: Run, node: Node) -> "Keyed":
         inputs = {alias: run.artifact(link.steps, link.output) for alias, link in node.inputs.items()}
-        return cls.of(node, run.store, inputs, run.plan.resources)
+        return cls.of(node, run.store, inputs, run.plan.resources, run.plan.secret)
 
     @property
     def folder(self) -> str:

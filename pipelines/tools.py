@@ -151,6 +151,8 @@ def score(
     )
     if (columns := _stated(embryo=embryo, patient=patient, cycle=cycle, age=age)) and not sheet:
         raise EmbryoflowError("A column was named, but no --sheet.")
+    if not portable.uses_age(Path(model)):
+        columns["age"] = "none"
     with tempfile.TemporaryDirectory() as scratch:
         given = newcomers.Given(source, keys, columns)
         new = newcomers.read(scoring.conventions, Path(images), sheet and Path(sheet), given, Path(scratch), written)

@@ -8,7 +8,7 @@ from embryoflow.pipelines import starts, steps
 from embryoflow.pipelines.graph import Node, build_graph
 from embryoflow.pipelines.recipe import Recipe, as_data
 from embryoflow.pipelines.runs import Plan, Run, Start
-from embryoflow.pipelines.secret import find_key
+from embryoflow.pipelines.secret import key_for
 from embryoflow.shared import weights
 from embryoflow.shared.artifact import Record
 from embryoflow.shared.errors import EmbryoflowError
@@ -35,7 +35,7 @@ def plan_of(recipe: Recipe, resources: Resources, known: dict[str, Start] | None
             name: (known or {}).get(name) or Start(licence=weights.licence(weights.find(name)))
             for name in recipe.outside_weights
         },
-        secret=find_key() if recipe.outside_weights else None,
+        secret=key_for(name for name in recipe.outside_weights if name not in (known or {})),
     )
 
 

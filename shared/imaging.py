@@ -12,6 +12,7 @@ MAX_PIXELS = 50_000_000
 MAX_BYTES = 300_000_000
 MIN_SIDE = 16
 DIM_BITS = 2  # that a dim frame may leave unused
+PHOTOMETRIC = 262  # the TIFF tag
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 
 Image.MAX_IMAGE_PIXELS = None  # Pillow only reads headers here, and MAX_PIXELS is the limit
@@ -54,10 +55,13 @@ def decode_deep(data: bytes, checked: bool = False, page: int | None = None) -> 
 
 
 def bits_used(deep: np.ndarray) -> int:
-    """Returns how many bits the picture needs, leaving aside hot pixels and burnt-in text."""
+    """Returns how many bits the picture needs, but for hot pixels, and text or bars far brighter than the rest."""
     stride = max(1, min(deep.shape) // 100)
     smooth = cv2.medianBlur(np.nan_to_num(deep[::stride, ::stride].astype(np.float32)), 5)
-    return int(np.ceil(np.log2(max(float(np.quantile(smooth, 0.995)), 1.0))))
+    lit = smooth[smooth > 0]
+    if not lit.size:
+        return 0
+    return int(np.ceil(np.log2(max(float(lit[lit <= 4 * np.quantile(lit, 0.8)].max()), 1.0))))
 
 
 def decode(data: bytes, checked: bool = False, page: int | None = None, bits: int = 0) -> np.ndarray:
@@ -65,6 +69,10 @@ def decode(data: bytes, checked: bool = False, page: int | None = None, bits: in
     grey = decode_deep(data, checked, page)
     if grey.dtype == np.uint8:
         return grey
+    if grey.dtype.kind == "i" and (darkest := np.quantile(grey, 0.01)) < 0:
+        grey = (grey - darkest).clip(0)
+    elif getattr(Image.open(io.BytesIO(data)), "tag_v2", {}).get(PHOTOMETRIC) == 0 and grey.dtype == np.uint16:
+        grey = ~grey  # 0 is white, which OpenCV heeds in 8 bits only
     used = bits_used(grey)
     if not bits - DIM_BITS <= used <= bits:  # it is another camera's
         bits = used

@@ -18,6 +18,11 @@ def stems(written: pd.Series) -> pd.Series:
     return written.str.replace(FILE_SUFFIX, "", regex=True).str.replace(r"^.*[/\\]", "", regex=True)
 
 
+def in_folder(written: pd.Series) -> pd.Series:
+    """Returns the last folder and the stem of names that are paths, which may be a patient and her embryo."""
+    return written.str.replace(FILE_SUFFIX, "", regex=True).str.replace(r"^.*[/\\]([^/\\]*[/\\])", r"\1", regex=True)
+
+
 def joined(columns: list[pd.Series]) -> pd.Series:
     """Makes one name of several columns or path fields. It is empty if any of them is."""
     whole = np.logical_and.reduce([column != "" for column in columns])
@@ -46,7 +51,7 @@ def match(written: pd.Series, embryos: pd.Index) -> pd.Series:
     _refuse_lost_zeros(distinct, embryos)
     whole, last = distinct.str.replace(FILE_SUFFIX, "", regex=True), stems(distinct)
     strict = [(distinct, str), (whole, str), (last, str), (last, plain)]
-    loose = [(whole, identity), (last, identity), (last, _as_number)]
+    loose = [(whole, identity), (in_folder(distinct), identity), (last, identity), (last, _as_number)]
     found = pd.Series(np.nan, distinct.index, dtype="str")
     for place, (names, key) in enumerate(strict + loose):
         if found.notna().all():

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from embryoflow.shared import copies, sketches
-from embryoflow.shared.patients import fingerprint, identity
+from embryoflow.shared.patients import fingerprint, identity, prefix_and_number
 
 MAX_PICTURES = 20_000  # in a list, but at least one of each embryo
 
@@ -32,6 +32,17 @@ def _hashed(key: str, text: str, length: int = 20) -> str:
 
 def _sealed(key: str, clinic: str, mark: str) -> str:
     return f"id:{_hashed(key, 'name', 8)}:{clinic and _hashed(key, clinic, 8)}:{_hashed(key, mark)}"
+
+
+def _forms(person: str, stored: bool) -> set[str]:
+    """Returns the fingerprints under which an ID is stored, or looked for. P12 meets 12, but not W12."""
+    prefix, number = prefix_and_number(person)
+    forms = {identity(person), prefix + number}
+    if number and stored and prefix:
+        forms.add(f"after a prefix {number}")
+    elif number and not stored:
+        forms.add(number if prefix else f"after a prefix {number}")
+    return set(map(fingerprint, forms if stored else {person, *forms}))
 
 
 def _people(embryos: pd.DataFrame) -> pd.DataFrame:
@@ -51,7 +62,7 @@ def for_export(entries: list[str], training: pd.DataFrame, pictures: pd.DataFram
     exported = {entry for entry in entries if ":" in entry}
     exported |= {_sealed(key, "", mark) for mark in marks.difference(*own)}
     for clinic, person in _people(seen)[["clinic", "person"]].drop_duplicates().to_numpy():
-        exported.add(_sealed(key, clinic, fingerprint(identity(person))))
+        exported |= {_sealed(key, clinic, mark) for mark in _forms(person, stored=True)}
     for _, drawn in pictures[pictures["embryo"].isin(seen["embryo"])].groupby("embryo")["sketch"]:
         exported.add(f"pictures:{base64.b64encode(b''.join(sorted(drawn))).decode()}")
     return sorted(exported)
@@ -61,7 +72,7 @@ def _by_id(entries: set[str], embryos: pd.DataFrame, key: str | None) -> pd.Inde
     any_clinic = {entry.rpartition(":")[2] for entry in entries}
 
     def was_seen(clinic: str, person: str) -> bool:
-        marks = {fingerprint(person), fingerprint(identity(person))}
+        marks = _forms(person, stored=False)
         if marks & entries or key is None:
             return bool(marks & entries)
         if clinic:

@@ -35,16 +35,21 @@ class Sheet:
 
     def table(self) -> pd.DataFrame:
         """Returns the columns that have a title of their own, with ditto marks filled in."""
-        titles = [plain(title) for title in self.header]
-        return pd.DataFrame({it: self.filled(it) for it in self.header if it and titles.count(plain(it)) == 1})
+        return pd.DataFrame(
+            {title: self.filled(title) for title in self.header if title and len(self._places(title)) == 1}
+        )
+
+    def _places(self, column: str) -> list[int]:
+        """Finds the columns of a title. Equal ones, as a join of two tables leaves them, are one."""
+        places = [place for place, title in enumerate(self.header) if plain(title) == plain(column)]
+        return places[:1] + [place for place in places[1:] if not self.cells[place].equals(self.cells[places[0]])]
 
     def title(self, column: str) -> str:
         """Returns a column's title as the sheet spells it."""
         return self.header[self.column(column).name]
 
     def column(self, column: str) -> pd.Series:
-        places = [place for place, title in enumerate(self.header) if plain(title) == plain(column)]
-        if not places:
+        if not (places := self._places(column)):
             raise EmbryoflowError(f'{self.name} has no column "{column}". {suggest(column, filter(None, self.header))}')
         if len(places) > 1:
             raise EmbryoflowError(f'{self.name} has {len(places)} columns called "{column}". Rename all but one.')
@@ -72,7 +77,7 @@ def read_sheet(
     if name.lower().endswith(WORKBOOKS) and len(headers) > 1:
         raise EmbryoflowError(f'{name} has a column "{key}" on {some(headers)}. Name one with `worksheet`.')
     label = max(headers, key=lambda label: len(read[label][headers[label]]))
-    sheet = _sheet(name, read[label], headers[label])
+    sheet = _sheet(name, read[label], headers[label], key)
     return replace(sheet, cells=sheet.cells[sheet.column(key).map(plain) != plain(key)])  # a header, repeated
 
 
@@ -143,8 +148,11 @@ def text_of(cell: object) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
 
 
-def _sheet(name: str, rows: Rows, header_row: int) -> Sheet:
+def _sheet(name: str, rows: Rows, header_row: int, key: str) -> Sheet:
     header = [text_of(cell) for cell in rows[header_row]]
+    below = [text_of(cell) for row in rows[header_row + 1 : header_row + 2] for cell in row]
+    if len(below) == len(header) and plain(below[list(map(plain, header)).index(plain(key))]) in ("", plain(key)):
+        header = [title or second for title, second in zip(header, below, strict=True)]  # a second row of titles
     body = {}
     for place, row in enumerate(rows[header_row + 1 :], header_row + 2):
         cells = [text_of(cell) for cell in row]

@@ -30,6 +30,8 @@ class Component(Generic[S]):
     outside: Callable[[S, Store], str] | None = None
     # Whether it runs on every rank of a torchrun job.
     distributed: bool = False
+    # Whether it reads `Step.secret`.
+    guards: bool = False
 
 
 @dataclass

@@ -28,7 +28,11 @@ NOT_DATA = re.compile(
     r"(?i)(?:^|/)(?:\.|~\$|(?:__MACOSX|@eaDir|[#@$]recycle(?:\.bin)?|[#@~]snapshot|lost\+found"
     r"|System Volume Information|Thumbs\.db|desktop\.ini)(?:/|$))"
 )
-MARK = ".embryoflow-"  # begins the name of the file that marks a folder of our own results
+MARK = ".embryoflow-"  # begins the name of the file in which a command lists the results that it wrote
+
+
+def read_mark(mark: Path) -> set[str]:
+    return set(mark.read_text("utf-8", "surrogateescape").split("\n")) - {""} if mark.exists() else set()
 
 
 class Entry(NamedTuple):
@@ -165,7 +169,12 @@ class _Disk:
         return Path(path)
 
     def list(
-        self, folder: str, prefix: str = "", above: frozenset[str] = frozenset(), store: str | None = None
+        self,
+        folder: str,
+        prefix: str = "",
+        above: frozenset[str] = frozenset(),
+        store: str | None = None,
+        ours: frozenset[str] = frozenset(),
     ) -> Iterator[Entry]:
         """Lists every file; or with `store`, the real path of one, only what could be a user's data."""
         real = os.path.realpath(folder)
@@ -175,13 +184,15 @@ class _Disk:
             entries = [*os.scandir(folder)]
         except PermissionError as error:
             raise EmbryoflowError(f"The folder {folder} may not be read. Allow that, or move it away.") from error
-        if store and prefix and (real == store or any(entry.name.startswith(MARK) for entry in entries)):
+        if prefix and real == store:
             return
+        for mark in (entry for entry in entries if store and entry.name.startswith(MARK) and entry.is_file()):
+            ours |= {prefix + name for name in read_mark(Path(mark.path))}
         for entry in entries:
-            if store and NOT_DATA.match(entry.name):
+            if store and (NOT_DATA.match(entry.name) or prefix + entry.name in ours):
                 continue
             if entry.is_dir():
-                yield from self.list(entry.path, f"{prefix}{entry.name}/", above | {real}, store)
+                yield from self.list(entry.path, f"{prefix}{entry.name}/", above | {real}, store, ours)
                 continue
             with suppress(FileNotFoundError):  # renamed since it was listed
                 status = entry.stat(follow_symlinks=entry.is_file())

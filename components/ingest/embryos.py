@@ -1,5 +1,6 @@
 """One source's embryos: what the paths and the sheet say of each, and their labels."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,8 +16,9 @@ from embryoflow.shared.store import Store
 from embryoflow.shared.text import MISSING, plain
 
 AGES = (14, 65)
-NOT_AN_ID = MISSING | {"-1", "x", "xx", "xxx", "unknown", "unk", "missing", "tbd", "tbc", "anon", "anonymous", "#ref!"}
-NO_DONOR = {"no", "n", "false", "own", "self", "autologous", "own eggs", "own oocytes", "no donor", "not applicable"}
+FILLERS = "xx|xxx|-1|9999+|unknown|unk|n\\.?a\\.?|not (?:known|recorded|given)|missing|tb[dc]|anon(?:ymous)?|#ref!"
+NOT_AN_ID = re.compile(f"{FILLERS}|inconnue?|unbekannt|desconocid[oa]")
+NO_DONOR = {"no", "n", "non", "nein", "false", "own", "self", "autologous", "own eggs", "own oocytes", "not applicable"}
 NOT_FIELDS = ["embryo", "name", "path", "stamp"]
 
 
@@ -34,14 +36,17 @@ def written_names(sheet: sheets.Sheet, titles: Sequence[str]) -> pd.Series:
 
 def ids(values: pd.Series) -> pd.Series:
     """Returns the values that are IDs, and nothing for what is typed where there is none."""
-    text = values.fillna("")
-    return values.mask(text.map(plain).isin(NOT_AN_ID) | (text.map(identity) == "")).astype("str")
+    counts = values.value_counts()
+    fillers = [it for it in counts.index if plain(it) in MISSING or NOT_AN_ID.fullmatch(plain(it)) or not identity(it)]
+    if len(counts) > 10 and counts.get("0", 0) > max(4, counts.drop(["0", *fillers], errors="ignore").max()):
+        fillers.append("0")  # on more rows than any other ID
+    return values.mask(values.isin(fillers)).astype("str")
 
 
 def _sheet_rows(
     source: Source, embryos: pd.Index, used: Sequence[str], store: Store, left: LeftOut
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Returns the usable rows by embryo, and the rows with no image by their own name for it.
+    """Returns the usable rows by embryo, and by their own names the rows that have no image or contradict another.
 
     They have `origin`, the mapped columns as `@role`, and those of `used` that the sheet has.
     """
@@ -74,7 +79,8 @@ def _sheet_rows(
     rows = rows[~repeated]
     clashing = rows["@embryo"].duplicated(keep=False)
     left.add("rows", "contradicts another row of its embryo", rows["origin"][clashing])
-    return rows[~clashing].set_index("@embryo"), unseen.set_axis(names.stems(written[unseen.index]))
+    unseen = unseen.assign(**{"@embryo": names.stems(written[unseen.index])})
+    return rows[~clashing].set_index("@embryo"), pd.concat([unseen, rows[clashing]]).set_index("@embryo")
 
 
 def _path_rows(source: Source, frames: pd.DataFrame, used: Sequence[str], left: LeftOut) -> pd.DataFrame:
@@ -145,7 +151,7 @@ def read_embryos(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Returns the embryos, and their labels in long form. Path fields count as columns.
 
-    A row of the sheet with no image is among the embryos, but not `pictured`: it still says who is who.
+    A row of the sheet that is not used is among the embryos, but not `pictured`: it still says who is who.
     """
     rows = _path_rows(source, frames, used, left)
     unseen = rows.head(0)

@@ -11,12 +11,18 @@ from embryoflow.components.ingest import siblings
 from embryoflow.components.ingest.spec import Source
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.groups import join, refuse_runaway
-from embryoflow.shared.patients import identity, spelling
+from embryoflow.shared.patients import identity, prefix_and_number, spelling
+from embryoflow.shared.text import plain
 
 # A value that more patients than this share is a counter, a date or a filler, and not one cycle's or dish's ID.
 MAX_SHARING = 4
 MAX_RECIPIENTS = 10  # and a fifth of all patients: more than that have no one donor
-DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?(?: [\d:]+)?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|(?:19|20)\d\d[01]\d[0-3]\d"
+_MONTH = r"(?:\d\d?|[^\W\d]{3,9})"
+DATE = (
+    rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]{_MONTH}[-/. ]\d\d(?:\d\d)?|[A-Za-z]{{3,9}} \d\d?,? \d{{4}}"
+    r"|(?:19|20)\d\d[01]\d[0-3]\d)(?:[ T][\d:.]+(?: ?[APap][Mm]|Z)?)?"
+)
+YES = {"yes", "y", "true", "donor", "oui", "ja", "si", "sí", "sim"}
 PATIENT, DONOR, CYCLE, SLIDE, NAMES = (
     "the patient's ID",
     "the egg donor",
@@ -36,12 +42,13 @@ REMEDY = (
 class Link(NamedTuple):
     evidence: str
     keys: pd.Series  # by row of the embryos; rows with the same key are linked
+    tentative: bool = False  # it is given up if it chains strangers together
 
 
 @dataclass(frozen=True)
 class Families:
     embryos: pd.DataFrame  # `patient` and `cycle` are filled in. `kin` is the `family` but for links through a donor
-    people: pd.Series  # by row of the embryos, the keys of its patient and its donor
+    people: list[pd.Series]  # by row of the embryos, all keys of its patient, of her other name, and of its donor
     joins: dict[str, int]  # how many groups each kind of evidence merged, after the kinds before it
     cycle_numbers: dict[str, bool]  # by source that has cycles
 
@@ -53,14 +60,18 @@ def _keys(embryos: pd.DataFrame, values: pd.Series) -> pd.Series:
     return (embryos["clinic"][values.index] + "/").str.cat(identities.array)
 
 
-def _all_spellings(embryos: pd.DataFrame, people: pd.Series) -> pd.Series:
-    """Returns several keys for each ID: as it is, without a prefix that all IDs share, and if long without dashes."""
-    clinic, digits = embryos["clinic"][people.index].to_numpy(), people.str.replace(r"\D", "", regex=True)
-    prefix = people.map(identity).astype("str").str.replace(r"[\d-]+$", "", regex=True)
-    only_prefix = prefix.where(prefix != "").groupby(clinic).transform("nunique") <= 1
-    number = (prefix == "") | (only_prefix & ~prefix.str.contains(r"\d") & (digits != ""))
-    bare = people[number].str.replace(r"^\D+", "", regex=True)
-    return pd.concat([_keys(embryos, it) for it in (people, bare, digits[number & (digits.str.len() >= 6)])])
+def _all_spellings(embryos: pd.DataFrame, people: pd.Series, role: str = "patient") -> pd.Series:
+    """Returns two keys for each ID: as it is, and as a number without dashes or the prefix that most IDs have.
+
+    An external source that is not said to be the same clinic may use a prefix to tell its patients from ours.
+    """
+    own = embryos.loc[people.index]
+    scope = own["clinic"].mask(own["external"] & (own["clinic"] == ""), own["source"])
+    parts = pd.DataFrame(map(prefix_and_number, people), people.index, ["prefix", "number"], "str")
+    prefixed = parts["prefix"].where((parts["prefix"] != "") & (parts["number"] != ""))
+    usual = prefixed.groupby([scope, prefixed]).transform("size") > 0.8 * prefixed.groupby(scope).transform("count")
+    loose = scope + f" {role}/" + parts["prefix"].mask(usual, "") + parts["number"]
+    return pd.concat([_keys(embryos, people), loose])
 
 
 def _crowded(embryos: pd.DataFrame, keys: pd.Series) -> pd.Series:
@@ -91,6 +102,14 @@ def _tested(embryos: pd.DataFrame, values: pd.Series, counters: dict[str, bool] 
     return keys[~crowded & ~embryos["source"][keys.index].map(counting).astype(bool)]
 
 
+def _stem_keys(embryos: pd.DataFrame, stems: pd.Series) -> pd.Series:
+    """Returns the keys of the stems, but for dates and others that many named patients share."""
+    stems = stems.dropna()
+    person = embryos["person"][stems.index]
+    keys = _keys(embryos, stems.mask(stems.str.fullmatch(DATE) & person.notna()))
+    return keys[person[keys.index].groupby(keys).transform("nunique") <= MAX_SHARING]
+
+
 def _borne_out(embryos: pd.DataFrame, keys: pd.Series) -> pd.Series:
     """Where the named patients mostly contradict the names, keeps only the keys that an unnamed embryo needs."""
     person = embryos["person"][keys.index]
@@ -104,7 +123,8 @@ def _donors(embryos: pd.DataFrame) -> pd.Series:
     donors = embryos["donor"].dropna()
     recipients = embryos["patient"][donors.index].groupby(donors).nunique()
     common = recipients[recipients > max(MAX_RECIPIENTS, embryos["patient"].nunique() / 5)].index
-    if len(unexplained := common.drop("0", errors="ignore")):
+    flags = recipients.index[recipients.index.map(plain).isin(YES)]
+    if len(unexplained := common.drop("0", errors="ignore").union(flags)):
         raise EmbryoflowError(
             f'"{unexplained[0]}" would be the egg donor of {recipients[unexplained[0]]:,} patients. `columns.donor` '
             "must hold each donor's ID, and nothing where the eggs were the patient's own."
@@ -114,7 +134,7 @@ def _donors(embryos: pd.DataFrame) -> pd.Series:
 
 def _refuse_unstated_clinics(embryos: pd.DataFrame, links: list[Link]) -> None:
     """A shared ID would move a training patient into the external cohort, or else leak her into it."""
-    for evidence, keys in links:
+    for evidence, keys, _ in links:
         own = embryos.loc[keys.index, ["source", "external", "records"]].assign(key=keys.to_numpy())
         by_key = own.groupby("key")
         crossing = own[(by_key["external"].transform("nunique") > 1) & (by_key["records"].transform("nunique") > 1)]
@@ -151,28 +171,32 @@ def find_families(embryos: pd.DataFrame, sources: Sequence[Source]) -> Families:
     stated = {source.name: source.cycle_numbers for source in sources if source.cycle_numbers is not None}
     numbers = {name: stated.get(name, bool(counts)) for name, counts in counted.items()}
     cycles, slides = _tested(embryos, embryos["cycle"], numbers), _tested(embryos, embryos["slide"])
-    stems = [stem.where(embryos["by_siblings"]) for stem in siblings.stems(embryos["embryo"])]
-    by_name = [_borne_out(embryos, _tested(embryos, names)) for names in (embryos["embryo"], *stems)]
+    names = embryos["embryo"][embryos["by_siblings"]]
+    stems = siblings.stems(names)
+    namesakes, plain_stems, *looser = (
+        _borne_out(embryos, _stem_keys(embryos, it)) for it in (embryos["embryo"], stems, *siblings.looser_stems(names))
+    )
 
     # Where no patient is named, the first thing that says whose embryo it is stands in for her.
-    for values, keys in ((embryos["slide"], slides), (embryos["cycle"], cycles), (stems[0], by_name[1])):
+    for values, keys in ((embryos["slide"], slides), (embryos["cycle"], cycles), (stems, plain_stems)):
         embryos["patient"] = embryos["patient"].fillna(values[keys.index])
     embryos["patient"] = _one_spelling(embryos, embryos["patient"].fillna(embryos["embryo"]))
 
     patients, donors, named = embryos["patient"], _donors(embryos), embryos["named"]
-    people, aliases = pd.concat([patients[named], donors]), _tested(embryos, embryos["alias"])
+    everyone, aliases = _all_spellings(embryos, patients), _tested(embryos, embryos["alias"])
+    donor_keys = _all_spellings(embryos, donors, "donor")
+    also_patients = _keys(embryos, patients[named])
     links = [
         Link(PATIENT, _all_spellings(embryos, patients[named])),
         Link(PATIENT, aliases),
-        Link(DONOR, _all_spellings(embryos, people if len(donors) else donors)),  # a donor may be a patient too
+        Link(DONOR, pd.concat([donor_keys, also_patients[also_patients.isin(donor_keys)]])),
         Link(CYCLE, cycles),
         Link(SLIDE, slides),
-        *(Link(NAMES, keys) for keys in by_name),
-        Link(NAMES, _keys(embryos, patients)),
+        *(Link(NAMES, keys) for keys in (namesakes, plain_stems, everyone)),
+        *(Link(NAMES, keys, tentative=True) for keys in looser),
     ]
     _refuse_unstated_clinics(embryos, links)
     family, joins = _joined(embryos, links)
-    everyone = pd.concat([_all_spellings(embryos, people), aliases, _keys(embryos, patients)])
     kin = _joined(embryos, [link for link in links if link.evidence != DONOR])[0] if len(donors) else family
     known = patients[named].groupby(kin).first()
     embryos = embryos.assign(
@@ -182,16 +206,21 @@ def find_families(embryos: pd.DataFrame, sources: Sequence[Source]) -> Families:
         family=family,
         kin=kin,
     )
-    return Families(embryos, everyone, joins, numbers)
+    return Families(embryos, [pd.concat([links[0].keys, everyone]), aliases, donor_keys], joins, numbers)
 
 
 def _joined(embryos: pd.DataFrame, links: list[Link]) -> tuple[pd.Series, dict[str, int]]:
     family, pictured, joins = pd.Series(embryos.index), embryos["pictured"], Counter[str]()
-    for evidence, keys in links:
-        if len(keys):
-            before, family = family[pictured].nunique(), join(family, keys)
-            joins[evidence] += before - family[pictured].nunique()
-            refuse_runaway(family[pictured], embryos["patient"][pictured], evidence, REMEDY)
+    for evidence, keys, tentative in (link for link in links if len(link.keys)):
+        merged = join(family, keys)
+        try:
+            refuse_runaway(merged[pictured], embryos["patient"][pictured], evidence, REMEDY)
+        except EmbryoflowError:
+            if tentative:
+                continue
+            raise
+        joins[evidence] += family[pictured].nunique() - merged[pictured].nunique()
+        family = merged
     return family, dict(joins)
 
 
@@ -208,7 +237,9 @@ def withdrawn(families: Families, sources: Sequence[Source]) -> pd.Series:
     embryos, hers = families.embryos, pd.Series(False, families.embryos.index)
     for source in sources:
         for patient in source.leave_out:
-            rows = families.people.index[families.people == f"{source.clinic or ''}/{identity(patient)}"]
+            key = f"{source.clinic or ''}/{identity(patient)}"
+            spelled = [keys[keys.isin(keys[keys.index.isin(keys.index[keys == key])])] for keys in families.people]
+            rows = pd.concat(spelled).index.unique()
             if rows.empty:
                 raise EmbryoflowError(
                     f"`leave_out` names {patient}, but {source.name} has no such patient. If her files and rows are "

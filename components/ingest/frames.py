@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from embryoflow.components.ingest import layouts, tiffs
+from embryoflow.components.ingest.families import DATE
 from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.spec import Source
 from embryoflow.shared import imaging, sketches
@@ -20,7 +21,6 @@ from embryoflow.shared.tables import ROW_BITS
 STACK = ["embryo", "moment"]
 HOURS_SUFFIX, PHASES_SUFFIX = "_timeElapsed.csv", "_phases.csv"
 SAMPLED = 16  # files, to learn the camera's bits
-MAX_FOLDERS = 8  # that one embryo's film may lie in, such as one for each day
 
 
 def positions(fields: pd.DataFrame) -> pd.DataFrame:
@@ -89,13 +89,14 @@ def _without_twins(frames: pd.DataFrame, store: Store, left: LeftOut) -> pd.Data
 
 
 def _refuse_merged_embryos(frames: pd.DataFrame, pattern: str) -> None:
-    """A wildcard hides the folders that would tell two patients' "E1" apart."""
-    folders = pattern.rpartition("/")[0]
-    if "*" not in folders or set(re.findall(r"\{(\w+)\}", folders)) - {"embryo", "well", "focal", *layouts.OWNERS}:
+    """A wildcard hides the folders that would tell two patients' "E1" apart. One for each day does no harm."""
+    hidden, named = re.match(r"((?:[^{]*/)?)(.*)", pattern).groups()  # type: ignore[union-attr]
+    if "*" not in hidden or "**" in named:
         return
-    places = frames[["embryo", "focal"]].assign(folder=frames["name"].str.replace(r"/[^/]*$", "", regex=True))
-    places = places.drop_duplicates()
-    scattered = places[places.groupby(["embryo", "focal"])["folder"].transform("size") > MAX_FOLDERS]
+    above = ("/" + frames["name"]).str.replace(rf"(?:/[^/]*){{{named.count('/') + 1}}}$", "", regex=True)
+    places = frames[["embryo", "focal"]].assign(folder=above.str[1:]).drop_duplicates()
+    undated = places["folder"].str.replace(rf"(?i)\b(?:d|day[ _]?)\d\b|{DATE}", "", regex=True)
+    scattered = places[undated.groupby([places["embryo"], places["focal"]]).transform("nunique") > 1]
     if len(scattered):
         embryo = scattered["embryo"].iloc[0]
         raise EmbryoflowError(
@@ -126,9 +127,10 @@ def read_frames(source: Source, files: pd.DataFrame, store: Store, left: LeftOut
     settled: dict[str, object] = {"named_by": named_by, "bits": source.bits or camera_bits(frames, store)}
     if source.interval_minutes and source.first_frame is None:
         settled["first_frame"] = min(int(frames["moment"].min()), 1)
-    _refuse_merged_embryos(frames, source.pattern or "")
     frames = tiffs.as_stacks(frames.assign(bits=settled["bits"] or 0), store, left)
-    return _without_twins(frames, store, left), source.model_copy(update=settled)
+    frames = _without_twins(frames, store, left)
+    _refuse_merged_embryos(frames, patterns[0] if source.pattern else "")
+    return frames, source.model_copy(update=settled)
 
 
 def number_frames(frames: pd.DataFrame, per_part: int) -> pd.DataFrame:

@@ -10,7 +10,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-MAX_LABELS = 16  # more levels than that are soft edges, or JPEG's noise
+MAX_COLOURS = 16  # more levels than that are soft edges
+MAX_LABELS = 100  # or, if all are lower than this, numbered cells
 NEARLY_WHITE = 230
 
 
@@ -53,29 +54,34 @@ def _edge(pixels: np.ndarray) -> np.ndarray:
     return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
 
 
+def _is_ground(white: np.ndarray) -> bool:
+    """Tells whether white is the ground: it lies all round the edge, or along most of it and less so inside."""
+    edge = _edge(white).mean()
+    return not white.all() and (edge > 0.9 or edge > max(0.5, white.mean()))
+
+
 def _ink(image: Image.Image) -> np.ndarray:
-    """Returns how far each pixel is from the ground, which is transparent, black, or white all round the edge."""
+    """Returns how far each pixel is from the ground, which is transparent, black or white."""
     if image.mode.startswith(("I", "F")):
-        return np.asarray(image)
-    if image.mode == "P" and not _edge(np.asarray(image)).any():
+        deep = np.asarray(image)
+        return deep.max() - deep if deep.min() == 0 and _is_ground(deep == deep.max()) else deep
+    if image.mode == "P" and np.median(_edge(np.asarray(image))) == 0:
         return np.asarray(image)  # index 0 is the ground, whatever colour shows it
     pixels = np.asarray(image.convert("RGBA"))
     colour, alpha = pixels[..., :3], pixels[..., 3]
     if np.median(_edge(alpha)) == 0:
         return alpha
-    white = colour.min(axis=2) >= NEARLY_WHITE
-    if _edge(white).mean() > 0.9 and not white.all():
-        return 255 - colour.min(axis=2)
-    return colour.max(axis=2)
+    return 255 - colour.min(axis=2) if _is_ground(colour.min(axis=2) >= NEARLY_WHITE) else colour.max(axis=2)
 
 
 def from_paint(image: Image.Image) -> np.ndarray:
-    """Returns what is painted. A soft edge counts from half its full strength."""
-    ink = _ink(image)
-    if image.format != "JPEG" and len(np.unique(ink)) <= MAX_LABELS:
+    """Returns what is painted. A soft edge counts from half the strength of the paint beside it."""
+    ink, lossy = _ink(image), image.format == "JPEG"
+    numbered = ink.dtype.kind != "f" and ink.max() < MAX_LABELS
+    if not lossy and (numbered or len(np.unique(ink)) <= MAX_COLOURS):
         return ink > 0
-    full = max(float(ink.max()), 64)
-    solid = np.median(ink[ink > full / 2]) if (ink > full / 2).any() else full
-    if ((ink > 0.15 * solid) & (ink < 0.85 * solid)).mean() > 0.25:
+    strength = ink.astype(np.float32) / max(float(ink.max()), 64 if lossy else 0)
+    beside, painted = cv2.dilate(strength, np.ones((9, 9), np.uint8)), strength > 0.15
+    if painted.mean() > 0.9 or (painted & (strength < 0.85 * beside)).mean() > 0.25:
         raise ValueError("it has the many greys of a photograph. Save the drawing's layer alone")
-    return ink > solid / 2
+    return painted & (strength > beside / 2)

@@ -74,7 +74,12 @@ def _label_problems(readings: list[Reading], used: tuple[str, ...], store: Store
     titles = [title for sheet in sheets.values() for title in sheet.header if title]
     where = some(sheet.name for sheet in sheets.values()) or "the sources, none of which has a `sheet`"
     for column in sorted(set(used).difference(*(it.labels["column"].unique() for it in readings))):
-        problems.append(f'There is no column "{column}" in {where}. {suggest(column, titles)}')
+        if any(sheet.has(column) for sheet in sheets.values()):
+            problems.append(
+                f'No embryo has a "{column}": each has rows that contradict each other. Check `columns.embryo`.'
+            )
+        else:
+            problems.append(f'There is no column "{column}" in {where}. {suggest(column, titles)}')
     for reading in readings if not problems else ():
         source, absent = reading.source, sorted(set(used) - set(reading.labels["column"].unique()))
         if source.external and used and len(absent) == len(used):

@@ -2,6 +2,7 @@
 
 import io
 import re
+from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -13,20 +14,22 @@ from embryoflow.shared.pictures import PAGE
 from embryoflow.shared.store import Store
 
 MAX_PAGES = 100
+NO_STACK = f"moments or channels, cut short, or more than {MAX_PAGES}"
 DESCRIPTION = 270  # the tag in which ImageJ and OME say what the pages are
-NOT_PLANES = re.compile(r'(?:\bframes=|\bchannels=|\bSizeT=")(?!1\b)\d')
+NOT_PLANES = re.compile(r'(?:\bframes=|\bchannels=|\bSize[TC]=")(?!1\b)\d')
 
 
 def _pages(store: Store, frame: Any) -> list[int] | None:
     """Returns the places of the full-size pages, or None if they are not the planes of one moment."""
+    sizes: list[tuple[int, int]] = []
     try:
         with store.open(frame.path, frame.size) as file, Image.open(io.BufferedReader(file)) as image:  # type: ignore[type-var]
             description = str(getattr(image, "tag_v2", {}).get(DESCRIPTION, ""))
-            sizes = [page.size for page, _ in zip(ImageSequence.Iterator(image), range(MAX_PAGES + 1), strict=False)]
+            sizes.extend(page.size for page in islice(ImageSequence.Iterator(image), MAX_PAGES + 1))
     except (OSError, ValueError, TypeError, SyntaxError) as error:
         if getattr(error, "errno", None):
             raise EmbryoflowError(f"{frame.path} cannot be read: {error}. Put that right, or remove it.") from error
-        return [0]  # normalize gives it its status
+        return None if sizes else [0]  # if not even one page is there, normalize gives it its status
     full = [place for place, size in enumerate(sizes) if size == max(sizes)]
     return None if len(full) > 1 and (len(sizes) > MAX_PAGES or NOT_PLANES.search(description)) else full
 
@@ -39,7 +42,7 @@ def as_stacks(frames: pd.DataFrame, store: Store, left: LeftOut) -> pd.DataFrame
     if not paged:
         return frames
     refused = [row for row in paged if pages[row] is None]
-    left.add("images", f"its pages are moments or channels, or more than {MAX_PAGES}", frames["name"][refused])
+    left.add("images", f"its pages are {NO_STACK}", frames["name"][refused])
     planes = pd.DataFrame(
         [
             (row, f"{PAGE}{page}", place - (len(pages[row] or ()) - 1) // 2)
@@ -53,7 +56,7 @@ def as_stacks(frames: pd.DataFrame, store: Store, left: LeftOut) -> pd.DataFrame
     frames = pd.concat([frames.drop(paged), stacks], ignore_index=True)
     if frames.empty:
         raise EmbryoflowError(
-            f"The pages of {tiffs['path'].iloc[0]} are moments or channels, or more than {MAX_PAGES}. Only a z-stack "
+            f"The pages of {tiffs['path'].iloc[0]} are {NO_STACK}. Only a z-stack "
             "is read from one TIFF: export each moment as a file of its own."
         )
     return frames

@@ -21,4 +21,4 @@ def _outside(settings: SelectSettings, store: Store) -> str:
     return digest([patients_seen(find(name)) for name in settings.reused])
 
 
-COMPONENT = Component(SelectSettings, revision=2, outside=_outside)
+COMPONENT = Component(SelectSettings, revision=2, outside=_outside, guards=True)

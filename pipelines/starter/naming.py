@@ -14,7 +14,12 @@ from embryoflow.shared.video import VIDEO_SUFFIX
 MIN_FILM = 20  # files in a folder, more than a patient has embryos
 MIN_PATIENTS = 8  # folders
 PATIENT_FOLDERS = "**/{patient}/{embryo}"
-NOT_A_PATIENT = rf"(?i){DATE}|[1-6] ?[a-d][-+]?[a-d][-+]?|day ?_?\d|(?:19|20)\d\d(?:[-_]\d\d)?|t(?:\d\+?|[a-z]{{1,3}})"
+MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|january|february|march|april|june|july|august|\\w+[mo]ber"
+# A date, a grade, a day of culture, a year, a stage, or a kind of file.
+NOT_A_PATIENT = (
+    rf"(?i){DATE}|{MONTHS}|[1-6] ?[a-d][-+]?[a-d][-+]?|day ?_?\d|(?:19|20)\d\d(?:[-_]\d\d)?"
+    r"|t(?:\d\+?|[a-z]{1,3})|images?|masks?|train|val"
+)
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,13 @@ class Naming:
     def option(self) -> str:
         return f'--pattern "{self.pattern}"' if self.pattern else f"--layout {self.layout}"
 
-    @property
-    def tells_files_apart(self) -> bool:
-        """A file may be there twice, as in a backup folder; ingest compares those."""
-        places = self.files.groupby([*STACK, "focal"]).size()
-        return bool(places.max() <= 2 or (places > 1).mean() < 0.05)
+    def tells_apart(self, sizes: pd.Series) -> bool:
+        """A file may be there twice, as in a backup folder or in two formats; ingest compares those."""
+        files = self.files.assign(size=sizes)
+        places = files.groupby([*STACK, "focal"])
+        counts = places.size()
+        alike = (places["size"].nunique() == 1) | (places["suffix"].nunique() == counts)
+        return bool(((counts > 2) | ~alike).mean() < 0.05)
 
 
 def read_as(names: pd.Series, layout: str, pattern: str | None = None) -> Naming | None:
@@ -44,23 +51,41 @@ def read_as(names: pd.Series, layout: str, pattern: str | None = None) -> Naming
         return None
     named_by = layouts.naming_fields(fields, patterns[0])
     files = positions(fields).assign(embryo=layouts.embryo_names(fields, named_by))
-    return Naming(layout, pattern, named_by, files, video or "frame" in fields or "hours" in fields)
+    filmed = video or bool(files.drop_duplicates(STACK)["embryo"].duplicated().any())
+    return Naming(layout, pattern, named_by, files.assign(suffix=names.str.replace(r"^.*\.", "", regex=True)), filmed)
 
 
-def _frame_name(names: pd.Series) -> str | None:
-    """Returns a pattern for file names that end in a number, such as Frame{frame} or *_{hours}h."""
-    parts = names.str.extract(r"(?:^|/)([^/]*?)(\d+(?:[.,]\d+)?(?=h)|\d+)([^\d/.]*)\.\w+$").dropna()
+def _numbered_name(names: pd.Series) -> tuple[str, str, str] | None:
+    """Describes file names that end in a number: what stands before it, the field that it may be, and what follows."""
+    parts = names.str.extract(r"(?:^|/)([^/]*?)(\d+[.,]\d+|(?<=[FfZz])[-+]\d+|\d+)([^\d/.]*)\.\w+$").dropna()
     if len(parts) < 0.8 * len(names):
         return None
     before, after = parts[0].mode()[0], parts[2].mode()[0]
     if (parts[0] == before).mean() < 0.8:
-        before = "*" + parts[0].str[-1:].mode()[0]
-    return f"{before}{{{'hours' if re.fullmatch('(?i)h(?:pi|rs?)?', after) else 'frame'}}}{after}"
+        before = "*" + parts[0].str.extract(r"([ _-]?[^\d _-]*)$", expand=False).mode()[0]
+    if re.fullmatch("(?i) ?h(?:pi|rs?)?", after):
+        return before, "{hours}", after
+    if parts[1].str.contains("[.,]").any():
+        return None
+    planes = re.search(r"(?i)(?:^|[ _-])[fz]$", before) and (parts[1].astype(int) == 0).any()
+    return before, "{focal}" if planes else "{frame}", after
 
 
-def _are_patients(folders: pd.Series) -> bool:
+def _folder_patterns(images: pd.Series) -> list[str]:
+    patterns = [PATIENT_FOLDERS, "**/{embryo}/*", f"{PATIENT_FOLDERS}/*"]
+    if numbered := _numbered_name(images):
+        before, field, after = numbered
+        patterns += [f"**/{{embryo}}/{before}{field}{after}", f"{PATIENT_FOLDERS}/{before}{field}{after}"]
+        if before.startswith("*") and len(before) > 1:
+            patterns += [f"**/{{embryo}}{before[1:]}{field}{after}", f"**/{{patient}}{before[1:]}{{embryo}}{after}"]
+        elif before:
+            patterns.append(f"**/{{patient}}/{before}{{embryo}}{after}")
+    return [*patterns, "**/{patient}/{cycle}/{embryo}"]
+
+
+def _are_patients(folders: pd.Series, fewest: int = MIN_PATIENTS) -> bool:
     names = pd.Series(folders.unique())
-    return len(names) >= MIN_PATIENTS and names.str.fullmatch(NOT_A_PATIENT).mean() < 0.5
+    return len(names) >= fewest and names.str.fullmatch(NOT_A_PATIENT).mean() < 0.5
 
 
 def in_patient_folders(naming: Naming, names: pd.Series) -> Naming:
@@ -73,23 +98,22 @@ def in_patient_folders(naming: Naming, names: pd.Series) -> Naming:
     return naming
 
 
-def namings(names: pd.Series) -> list[Naming]:
+def namings(files: pd.DataFrame) -> list[Naming]:
     """Lists the readings that fit most of the files and tell them apart, the likeliest first."""
+    names = files["name"]
     images = names[names.str.contains(layouts.IMAGE_SUFFIX)]
-    found = [read_as(names, "video"), read_as(names, "video", PATIENT_FOLDERS)]
+    found = [read_as(names, "video", pattern) for pattern in (None, PATIENT_FOLDERS, "**/{embryo}/*")]
     layout = layouts.recognise(images) if len(images) else "stills"
     patterns: list[str | None] = [None]
     if layout != "stills":
         found.append(read_as(images, layout))
         patterns = [None] if "cornell" in layout else []
     elif len(images):
-        patterns += [PATIENT_FOLDERS, "**/{embryo}/*", f"{PATIENT_FOLDERS}/*"]
-        if frame := _frame_name(images):
-            patterns += [f"**/{{embryo}}/{frame}", f"{PATIENT_FOLDERS}/{frame}"]
-            patterns += [f"**/{{embryo}}{frame[1:]}"] if frame.startswith("*") else []
+        patterns += _folder_patterns(images)
     found += [read_as(images, "stills", pattern) for pattern in patterns]
     fitting = [it for it in found if it and (it.layout == "video" or len(it.files) >= 0.8 * len(images))]
-    return [naming for naming in fitting if naming.tells_files_apart]
+    fitting = [it for it in fitting if "patient" not in it.files or _are_patients(it.files["patient"], 3)]
+    return [naming for naming in fitting if naming.tells_apart(files["size"])]
 
 
 def without_sheet(found: list[Naming]) -> Naming:

@@ -1,6 +1,7 @@
 """The text of a short commented recipe, from a look at the files."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from embryoflow.components.ingest.families import are_cycle_numbers
 from embryoflow.components.ingest.frames import camera_bits
 from embryoflow.pipelines.starter import naming as paths
 from embryoflow.pipelines.starter.naming import Naming
-from embryoflow.pipelines.starter.roles import find_roles
+from embryoflow.pipelines.starter.roles import find_roles, is_titled
 from embryoflow.pipelines.starter.table import best_match
 from embryoflow.pipelines.starter.tasks import task_lines, toml
 from embryoflow.shared import sheets
@@ -45,14 +46,16 @@ def _namings(files: pd.DataFrame, folder: str, answers: Answers) -> list[Naming]
         names[names.str.contains(VIDEO_SUFFIX)] if has_videos else layouts.images_among(files, folder)["name"]
     ).iloc[0]
     if answers.layout or answers.pattern:
-        only_videos = has_videos and not names.str.contains(layouts.IMAGE_SUFFIX).any()
+        only_videos = (
+            re.search(VIDEO_SUFFIX, answers.pattern or "") or not names.str.contains(layouts.IMAGE_SUFFIX).any()
+        )
         told = paths.read_as(names, answers.layout or ("video" if only_videos else "stills"), answers.pattern)
         if told is None:
             raise EmbryoflowError(
                 f"No file in {folder} fits {answers.pattern or answers.layout}. They are named like {example}."
             )
         return [told]
-    if not (found := paths.namings(names)):
+    if not (found := paths.namings(files)):
         raise EmbryoflowError(
             f"It is not clear how paths such as {example} name the embryo. "
             'Give a --pattern, such as "{patient}/{embryo}/{frame}_{focal}".'
@@ -117,6 +120,9 @@ def starter(images: Path, sheet: Path | None, folder: Path, answers: Answers) ->
     )
     page = sheets.read_sheet(store, location, best.titles[0], answers.encoding, worksheet)
     rows = match(written_names(page, best.titles), pd.Index(best.naming.files["embryo"].unique())).notna()
+    for title in page.header:
+        if is_titled(title, "patient") and "patient" not in answers.roles:
+            page.column(title)  # refuses two of them that differ
     table = page.table()[rows]
     said = {
         role: page.title(title) for role, title in answers.roles.items() if page.has(title) or title.lower() != "none"

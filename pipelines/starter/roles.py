@@ -16,15 +16,20 @@ from embryoflow.shared.text import number, plain
 NONE = "none"  # the answer that no column has the role
 ROLES = ("patient", "donor", "cycle", "age")
 WORDS = {
-    "patient": r"pa[tcz]ie?nt\w{0,3}|pat|pt|pid|subject|couple|woman|mother|recipient|mrn|nhs|hospital|chart|dossier"
-    r"|record|患者|病历|病人|пациент\w*",
+    "patient": r"pa[tcz]ie?nt\w{0,3}|pat|pt|pid|subject|couple|woman|mother|recipient|mrn|nhs"
+    r"|患者|病历|病人|пациент\w*",
     "donor": r"don[oa]\w{0,4}|donneuse|spender\w*|供卵\w*|донор\w*",
-    "cycle": r"cycle|treatment|opu|retrieval|attempt|zyklus|ciclo|cyclus|周期|цикл\w*",
+    "cycle": r"cycle|zyklus|ciclo|cyclus|周期|цикл\w*",
     "age": r"age|alter|edad|eta|idade|leeftijd|年龄|年齢|возраст",
 }
+# These say so only beside a word such as "number", and where no column has one of the words above.
+WEAK_WORDS = {"patient": r"hospital|chart|dossier|record", "cycle": r"treatment|opu|retrieval|attempt"}
 ID_WORDS = r"id|ids|identifier|uid|uuid|no|n|nr|num|numero|nummer|number|code|ref|key|index|idx|编号|号|номер"
-QUALIFIERS = r"names?|nom|de|du|del|of|s|anon\w*|pseudo\w*|medical|female|ivf|egg|oocyte|study|clinic|姓名"
-NOT_THE_OOCYTES = r"partner|male|man|husband|paternal|father|sperm|embryo|blast\w*|gestation\w*|days?|hours?|group|男方"
+QUALIFIERS = r"names?|nom|de|du|del|of|s|anon\w*|pseudo\w*|medical|female|ivf|egg|study|clinic|姓名"
+NOT_THE_OOCYTES = (
+    r"partner\w*|spouse|male|mann?|husband|paternal|father|conjoint|homme|marido|pareja|varon|sperm|男方"
+    r"|embryo|blast\w*|gestation\w*|days?|hours?|group"
+)
 GRADE = r"(?i)[1-6] ?[a-d][-+]?[a-d][-+]?"
 
 
@@ -44,10 +49,20 @@ def has_word(title: str, pattern: str) -> bool:
     return any(re.fullmatch(pattern, word) for word in words(title))
 
 
-def _titled(title: str, role: str) -> bool:
-    """Tells whether the title says the role, and otherwise only that this is an ID: not "Patient BMI"."""
-    rest = [word for word in words(title) if not re.fullmatch(f"{WORDS[role]}|{ID_WORDS}|{QUALIFIERS}", word)]
-    return has_word(title, WORDS[role]) and not rest
+def _says_only(title: str, pattern: str) -> bool:
+    """Tells whether the title has such a word, and otherwise says only that this is an ID: not "Patient BMI"."""
+    return has_word(title, pattern) and all(
+        re.fullmatch(f"{pattern}|{ID_WORDS}|{QUALIFIERS}", it) for it in words(title)
+    )
+
+
+def is_titled(title: str, role: str) -> bool:
+    weak = WEAK_WORDS.get(role, WORDS[role])
+    if _says_only(title, WORDS[role]) or (
+        has_word(title, WORDS[role]) and _says_only(title, f"{WORDS[role]}|{weak}|oocyte")
+    ):
+        return True
+    return _says_only(title, weak) and ("#" in title or has_word(title, ID_WORDS))
 
 
 def is_dates(values: pd.Series) -> bool:
@@ -59,8 +74,10 @@ def _could_be_ids(values: pd.Series) -> bool:
     return len(values) > 0 and not (measured or is_dates(values) or values.str.fullmatch(GRADE).mean() > 0.5)
 
 
-def _could_be_patients(values: pd.Series) -> bool:
-    return _could_be_ids(values) and values.nunique() > max(1, len(values) / 30)
+def _could_be_patients(title: str, values: pd.Series) -> bool:
+    """A "Hospital ID" with few values names the hospital."""
+    most_rows = 30 if has_word(title, WORDS["patient"]) else 10
+    return values.nunique() > max(1, len(values) / most_rows)
 
 
 def _looks_like_patients(title: str, values: pd.Series, rows: int) -> bool:
@@ -103,19 +120,21 @@ def candidates(role: str, table: pd.DataFrame) -> list[str]:
     given = {title: ids(table[title]).dropna() for title in table}
     if role == "age":
         titles = [it for it in table if has_word(it, WORDS[role]) and not has_word(it, NOT_THE_OOCYTES)]
-        return _preferring([it for it in titles if _are_ages(given[it])], "oocytes?|eggs?", "opu|retrieval|collection")
-    titles = [title for title in table if _titled(title, role) and _could_be_ids(given[title])]
+        titles = [title for title in titles if _are_ages(given[title])]
+        if any(has_word(title, WORDS["donor"]) for title in titles):  # hers is the oocyte's in some rows only
+            return titles
+        return _preferring(titles, "oocytes?|eggs?", "opu|retrieval|collection")
+    titles = [title for title in table if is_titled(title, role) and _could_be_ids(given[title])]
     if role == "donor":
-        return [
-            it
-            for it in titles
-            if len(set(given[it].map(plain)) - NO_DONOR - {"yes", "y", "true", "1", "0", "donor"}) > 1
-        ]
+        named = {title: set(given[title].map(plain)) - NO_DONOR - {"0", "1"} for title in titles}
+        return [title for title in titles if len(named[title]) > 3 or any(re.search(r"\d", it) for it in named[title])]
     if role == "cycle":
-        titles = [title for title in titles if given[title].str.contains(r"\d").mean() > 0.8]
+        titles = _preferring([title for title in titles if given[title].str.contains(r"\d").mean() > 0.8], WORDS[role])
         return sorted(titles, key=lambda title: -given[title].nunique())[:1]  # a cycle's ID, before its number
-    titles = _preferring([title for title in titles if _could_be_patients(given[title])], f"{ID_WORDS}|mrn")
-    titles = titles or [title for title in table if _looks_like_patients(title, given[title], len(table))]
+    titles = _preferring([title for title in titles if _could_be_patients(title, given[title])], WORDS[role])
+    titles = _preferring([title for title in titles if not given[title].is_unique] or titles, f"{ID_WORDS}|mrn")
+    if all(given[title].is_unique and not has_word(title, WORDS[role]) for title in titles):  # a row's own number
+        titles = [title for title in table if _looks_like_patients(title, given[title], len(table))] or titles
     widest = [it for it in titles if all(_holds_whole(given[it], given[other]) for other in titles)]
     return widest[:1] or titles
 
@@ -123,7 +142,7 @@ def candidates(role: str, table: pd.DataFrame) -> list[str]:
 def _is_plainly_patients(title: str, values: pd.Series) -> bool:
     """Small numbers and words under an unknown title might as well be a count or a diagnosis."""
     coded = values.str.fullmatch(r"\d{5,}|\S*[^\W\d]\D*\d+\S*").mean() > 0.9
-    return bool(_titled(title, "patient") or has_word(title, ID_WORDS) or coded)
+    return bool(is_titled(title, "patient") or has_word(title, ID_WORDS) or coded)
 
 
 def find_roles(table: pd.DataFrame, answers: Mapping[str, str], name: str) -> dict[str, str]:

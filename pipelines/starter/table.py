@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import permutations
+from operator import add
 
 import pandas as pd
 
@@ -14,7 +16,7 @@ from embryoflow.shared.patients import identity
 from embryoflow.shared.text import plain
 
 RIVAL = 0.3  # of the best column's matches
-NAMES_A_PICTURE = r"(?i)embry|image|file|photo|picture|bild|img|video"
+NAMES_A_FILE = r"(?i)image|file|photo|foto|picture|bild|datei|img|video"
 MAX_PARTS, MAX_JOINED = 7, 3  # columns that are tried as parts of a name, and that one name may have
 
 
@@ -28,6 +30,7 @@ class Match:
     keys: pd.Series  # by row, the embryo that it names
     share: float  # of the files, that get a row of their own
     suffixed: bool
+    running: bool  # it only counts the rows
 
 
 def _key(text: str) -> str:
@@ -66,20 +69,23 @@ def _candidates(
     """Yields single columns, and if none of them serves, several joined. Each comes with its rows' keys."""
     best = 0
     for place in grid:
-        keys = keyed[place].where(keyed[place].isin(known.index), _keys(names.stems(grid[place])))
+        keys = keyed[place]
+        for shorter in (names.in_folder, names.stems) if grid[place].str.contains(r"[/\\]").any() else ():
+            keys = keys.where(keys.isin(known.index), _keys(shorter(grid[place])))
         best = max(best, keys[keys.isin(known.index)].nunique())
         yield (place,), keys
     if best > 0.8 * min(len(known), len(grid) - 1):
         return
-    text = " ".join(known.index[:: max(1, len(known) // 5000)])
-    inside = {place: sum(key in text for key in keyed[place].unique()[:200] if key) for place in grid}
+    text = " ".join(known.index[:: max(1, len(known) // 500)])
+    inside = {place: sum(key in text for key in keyed[place].unique() if key) for place in grid}
     parts = sorted(
-        (place for place in grid if inside[place]), key=lambda place: -inside[place] / min(200, keyed[place].nunique())
+        (place for place in grid if inside[place]), key=lambda it: -inside[it] / min(500, keyed[it].nunique())
     )
-    sample = grid.iloc[:: max(1, len(grid) // 100)]
+    squeezed = {place: keyed[place].str.replace("-", "") for place in parts[:MAX_PARTS]}
+    wanted = known.index.str.replace("-", "")
     for count in range(2, MAX_JOINED + 1):
-        for places in permutations(parts[:MAX_PARTS], count):
-            if any(_key("_".join(row)) in known.index for row in sample[list(places)].to_numpy()):
+        for places in permutations(squeezed, count):
+            if reduce(add, (squeezed[place] for place in places)).isin(wanted).any():
                 yield places, _keys(names.joined([grid[place] for place in places]))
 
 
@@ -94,10 +100,13 @@ def _matches(readings: dict[str, sheets.Rows], found: list[Naming], files: int) 
                     continue
                 header = _header(grid, keys.index, places)
                 rows_each = keys[~grid.loc[keys.index].duplicated()].value_counts()
+                if len(rows_each) > 2 and (rows_each == 1).mean() < 0.25:  # it names patients, say
+                    continue
                 share = (known[rows_each.index] / rows_each).sum() / files
                 titles = () if header is None else tuple(grid.loc[header, list(places)])
                 suffixed = grid.loc[keys.index, places[-1]].str.contains(names.FILE_SUFFIX).mean() > 0.5
-                yield Match(naming, label, titles, keys, share, suffixed)
+                running = bool((pd.to_numeric(keys, errors="coerce").diff()[1:] > 0).all())
+                yield Match(naming, label, titles, keys, share, suffixed, running)
 
 
 def _agree(first: Match, second: Match) -> bool:
@@ -125,7 +134,7 @@ def best_match(name: str, readings: dict[str, sheets.Rows], found: list[Naming],
         )
         raise EmbryoflowError(
             f"{columns} the embryos of the images ({some(found[0].files['embryo'].unique(), 3)}). "
-            "If only a part of each path names the embryo, give a --pattern."
+            "Each must have one row. If only a part of each path names the embryo, give a --pattern."
         )
     matches.sort(key=lambda it: -round(it.share, 6))
     best = matches[0]
@@ -143,7 +152,9 @@ def best_match(name: str, readings: dict[str, sheets.Rows], found: list[Naming],
         for it in rivals
         if it.share >= (RIVAL if len(it.titles) == 1 and it.naming is best.naming else 0.95) * best.share
     ]
-    for evidence in (lambda it: it.suffixed, lambda it: re.search(NAMES_A_PICTURE, " ".join(it.titles))):
+    if any(not it.running and re.search("(?i)embry", " ".join(it.titles)) for it in rivals):
+        rivals = [it for it in rivals if not it.running or re.search(f"{NAMES_A_FILE}|embry", " ".join(it.titles))]
+    for evidence in (lambda it: it.suffixed, lambda it: re.search(NAMES_A_FILE, " ".join(it.titles))):
         rivals = list(filter(evidence, rivals)) or rivals
     for rival in rivals[1:]:
         if rival.titles != rivals[0].titles and not _agree(rivals[0], rival):

@@ -12,6 +12,7 @@ from embryoflow.shared.text import MISSING, number, plain
 MAX_CLASSES = 8
 PAIRS = [("1", "0"), ("yes", "no"), ("y", "n"), ("true", "false"), ("eup", "anu"), ("euploid", "aneuploid")]
 NOT_OUTCOMES = r"date|datum|fecha|dob|born|year|month|well|slide|dish|row|serial|barcode|phone|zip|日期"
+NOT_OUTCOMES += "|case|straw|cane|tank|embryologist|operator|doctor|incubator"
 CODES_FOR_NONE = (-1, -9, -99, -999, 99, 999, 9999)
 
 
@@ -27,15 +28,23 @@ def _numbers(values: pd.Series) -> pd.Series | None:
 
 def _is_id_or_date(title: str, values: pd.Series) -> bool:
     counts_something = "of" in words(title) or has_word(title, "cells?|sacs?|oocytes|eggs|embryos|pn")
-    if has_word(title, f"{NOT_OUTCOMES}|{WORDS['age']}") or is_dates(values):
-        return True
-    if (numbers := _numbers(values)) is None or numbers.nunique() <= 2:
+    if values.nunique() <= 2 and not is_dates(values):
         return False
-    if has_word(title, f"{ID_WORDS}|mrn") and not counts_something:
+    if has_word(title, f"{NOT_OUTCOMES}|{WORDS['age']}") or words(title) == ["embryo"] or is_dates(values):
         return True
-    whole = bool((numbers % 1 == 0).all())
+    if (numbers := _numbers(values)) is None:
+        return False
+    if ("#" in title or has_word(title, f"{ID_WORDS}|mrn")) and not counts_something:
+        return True
     running = numbers.is_unique and len(numbers) > 10 and numbers.sort_values().diff().median() == 1
-    return whole and bool(running or numbers.min() >= 10_000 or numbers.between(1950, 2100).all())
+    year = (numbers % 1 == 0).all() and numbers.between(1950, 2100).all()
+    return bool(running or year or numbers.min() >= 10_000)  # a spreadsheet's dates are such numbers
+
+
+def _is_learnable(values: pd.Series, rows: int) -> bool:
+    """A task on a handful of values would stop the whole run."""
+    others = len(values) - values.map(plain).value_counts().iloc[0]
+    return bool(len(values) >= min(40, rows / 2) and others >= min(8, rows // 4))
 
 
 def _keys(values: pd.Series) -> list[str] | None:
@@ -69,7 +78,7 @@ def task_lines(table: pd.DataFrame, filmed: bool) -> list[str]:
             name = f"{name or 'task'}_{place}"
         used.add(name)
         heading = [f"[tasks.{name}]", f"column = {toml(title)}"]
-        if keys := _keys(values):
+        if (keys := _keys(values)) and _is_learnable(values, len(table)):
             lines += ["", *heading, *keys]
             if filmed:
                 lines.append("hours = 110  # the frame to use")

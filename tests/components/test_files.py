@@ -34,7 +34,7 @@ def test_deep_pictures_keep_their_brightness_whatever_hot_pixels_or_text_they_ha
         if name == "e000":
             deep[2, 2] = 4200
         elif name == "e100":
-            deep[5:8, 5:8] = deep[120, 10:110] = 65535
+            deep[5:8, 5:8] = deep[118:, 10:110] = 65535
         write(tmp_path / f"a/{name}.png", imaging.png(deep))
     run = run_in(tmp_path, "", until="ingest")
     for frame in pictures(run).itertuples():
@@ -136,6 +136,17 @@ def test_the_store_and_results_below_the_images_are_not_images(tmp_path):
     api.export(run_here(recipe, site), tmp_path / "results")
     api.crop(tmp_path, tmp_path / "cropped")
     assert not worked(run_here(recipe, site))
+    write_stills(tmp_path / "results", ["mine"], 50)
+    assert len(table(run_here(recipe, site, until="ingest"), "ingest", "frames")) == 21
+
+
+def test_a_wildcard_may_hide_days_but_not_patients(tmp_path):
+    source = "pattern = '**/{embryo}/{hours}h'"
+    write_stills(tmp_path / "a", ["day 3/E1/70h", "day 5/E1/110h"])
+    assert len(table(run_in(tmp_path, source, until="ingest"), "ingest", "embryos")) == 1
+    write_stills(tmp_path / "a", ["Jones/E1/111h"], 5)
+    with pytest.raises(EmbryoflowError, match="E1 is in Jones, day 3"):
+        run_in(tmp_path, source, until="ingest")
 
 
 def test_a_table_of_hours_is_matched_as_a_sheet_is(tmp_path):

@@ -56,6 +56,8 @@ FORMS = {
     "opaque": saved(painted((200, 0, 0, 255), (0, 0, 0, 255))),
     "a palette with a purple ground": saved(in_palette((68, 1, 84), (253, 231, 37))),
     "soft edges": saved(Image.fromarray(cv2.GaussianBlur(np.asarray(painted(255, 0)), (0, 0), 1.5))),
+    "numbered cells": saved(Image.fromarray((DISC * (1 + np.arange(80) % 20)).astype(np.uint8))),
+    "16 bits, on white": saved(Image.fromarray(np.where(DISC, 0, 65535).astype(np.uint16))),
     "JPEG": saved(painted(255, 0), "JPEG", quality=60),
     "dark red JPEG": saved(painted((128, 0, 0), (0, 0, 0)), "JPEG"),
 }
@@ -64,6 +66,11 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_mask_reads_the_same_however_it_was_saved(tmp_path, form):
     assert iou(read(tmp_path, [FORMS[form]])[0]) > 0.93
+
+
+def test_paint_on_white_may_reach_the_edge(tmp_path):
+    cut = cv2.circle(np.zeros(DISC.shape, np.uint8), (5, 30), 28, 1, -1) > 0
+    assert np.array_equal(read(tmp_path, [saved(Image.fromarray(~cut))])[0], cut)
 
 
 def labelme(shape, size=DISC.shape):

@@ -82,6 +82,56 @@ def test_in_any_clinic_each_womans_embryos_are_one_group_and_no_strangers_are(tm
     assert split["group"].nunique() == len(split.groupby([woman, "group"])) == 40
 
 
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        "{surname} ({embryo})",
+        "P{woman}_E{embryo:03}",
+        "P{woman}_blast{embryo}",
+        "P{woman}_{embryo}_11{embryo}h",
+        "D{embryo}_P{woman}_{embryo}",
+        "E{embryo}_P{woman}",
+        "2023-04-1{embryo}_P{woman}_{embryo}",
+        "P{woman}-{embryo}-7",
+        "201{year}-{woman}_{embryo}",
+    ],
+)
+def test_siblings_are_known_by_the_ways_that_people_name_them(tmp_path, scheme):
+    women = {
+        scheme.format(
+            surname="Smith" + "abcdefghijklmnopqrst"[woman], woman=woman + 10, embryo=embryo, year=woman % 2
+        ): woman
+        for woman in range(20)
+        for embryo in range(1, 4)
+    }
+    write_stills(tmp_path / "a", women)
+    found = groups(run_in(tmp_path, "", until="split"))
+    assert found.nunique() == len(found.groupby([found, found.index.map(women)])) == 20
+
+
+def test_a_cameras_numbers_are_no_siblings_and_a_large_family_is(tmp_path):
+    names = [f"IMG_{number:03}" for number in range(40)] + [f"P7_{number}" for number in range(20)]
+    write_stills(tmp_path / "a", names)
+    assert groups(run_in(tmp_path, "", until="split")).nunique() == 41
+
+
+def test_she_withdraws_in_every_spelling_and_takes_no_donor_with_her_number(tmp_path):
+    rows = [(f"E{100 + number}", f"P{number}", "D3" if number > 25 else "") for number in range(1, 30)]
+    rows += [("E200", "3", ""), ("E201", "X1", ""), ("E202", "n.a.", "")]
+    write_stills(tmp_path / "a", [row[0] for row in rows])
+    write_sheet(tmp_path / "a.csv", "embryo,p,d", rows)
+    found = groups(run_in(tmp_path, sheet_source("a", patient="p", donor="d") + "leave_out = ['P3']", until="split"))
+    assert {row[0] for row in rows} - set(found.index) == {"E103", "E200", "E202"}
+
+
+def test_rows_that_disagree_on_a_label_still_name_the_donor(tmp_path):
+    rows = [(f"E{100 + number}", "D1" if number < 2 else "", 30) for number in range(30)]
+    write_stills(tmp_path / "a", [row[0] for row in rows])
+    write_sheet(tmp_path / "a.csv", "embryo,d,age", [*rows, ("E100", "D1", 31)])
+    found = groups(run_in(tmp_path, sheet_source("a", donor="d", age="age"), until="split"))
+    assert (found["E100"], found.nunique()) == (found["E101"], 29)
+
+
 def test_links_of_different_kinds_chain(tmp_path):
     others = [(f"X{number}00", f"W{number}", "", 7000 + number) for number in range(30)]
     chain = [

@@ -32,6 +32,10 @@ def init(folder, columns=None, names=NAMES, above="", **answers):
 
 
 DECOYS = {
+    "Record ID": 900 + ROWS,
+    "Hospital ID": WOMAN % 8,
+    "Spouse age": 30 + WOMAN % 7,
+    "Spenderin": np.where(WOMAN % 5, "nein", "ja"),
     "Partner age": 41 + WOMAN % 9,
     "Patient BMI": (19 + WOMAN * 0.3).round(1),
     "Subjective score": ROWS % 5,
@@ -161,6 +165,17 @@ FILMS = [f"{name}/Frame{frame:03}" for name in NAMES[:9] for frame in range(25)]
             [f"{name}_{frame}" for name in NAMES for frame in (1, 2)],
             {"Embryo": NAMES},
             {"pattern": "**/{embryo}_{frame}"},
+        ),
+        ([f"W{it // 3}/E{1 + it % 3}" for it in ROWS], PAIRS, {"pattern": "**/{patient}/E{embryo}"}),
+        (
+            [f"{name}/{hour} hpi.jpg" for name in NAMES for hour in (9.5, 11.5)],
+            {"Embryo": NAMES},
+            {"pattern": "**/{embryo}/{hours} hpi"},
+        ),
+        (
+            [f"{name}/F{focal}" for name in NAMES for focal in (-15, 0)],
+            {"Embryo": NAMES},
+            {"pattern": "**/{embryo}/F{focal}"},
         ),
         (FILMS, {"Embryo": NAMES}, {"pattern": "**/{embryo}/Frame{frame}"}),
         (FILMS, None, {"pattern": "**/{embryo}/Frame{frame}"}),

@@ -65,6 +65,15 @@ def test_the_same_patients_with_new_embryos_are_known_by_their_ids(encoder, tmp_
     assert len(select(tmp_path, encoder, 1, "clinic = 'south'")) == 2
 
 
+def test_a_run_without_the_key_does_not_vouch_for_one_with_it(encoder, tmp_path):
+    clinic(tmp_path, [(f"new-{name}", patient.removeprefix("MRN"), label) for name, patient, label in ROWS], 500)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+        assert "could not be checked" in select(tmp_path, encoder, 1)[0]
+    with pytest.raises(EmbryoflowError, match=r"[1-9]\d* known by their IDs"):
+        select(tmp_path, encoder, 1)
+
+
 def test_copies_under_other_ids_are_known_by_their_pictures_with_or_without_the_key(encoder, tmp_path, monkeypatch):
     rows, random = [(f"X{100 + number}", f"W{number}", number % 5) for number in range(40)], np.random.default_rng(0)
     for seed, (name, _, _) in enumerate(rows):

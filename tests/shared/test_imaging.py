@@ -1,6 +1,10 @@
+import io
+import struct
+
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from embryoflow.shared import imaging
 from tests.support import drawn
@@ -31,3 +35,11 @@ def test_a_crop_at_the_edge_is_square_and_keeps_the_aspect():
     picture[10:30, 5:85] = 255
     rows, columns = np.nonzero(imaging.square_crop(picture, (5, 10, 85, 30), 40, margin=0) > 127)
     assert (np.ptp(columns) + 1, np.ptp(rows) + 1) == (40, 10)
+
+
+def test_a_deep_tiff_in_which_0_is_white_is_not_inverted():
+    grey, file = drawn()[0], io.BytesIO()
+    Image.fromarray(~(grey.astype(np.uint16) * 257)).save(file, "TIFF")
+    black_is_zero = struct.pack("<HHIH", imaging.PHOTOMETRIC, 3, 1, 1)
+    data = file.getvalue().replace(black_is_zero, black_is_zero[:-2] + bytes(2))
+    assert np.abs(imaging.decode(data).astype(int) - grey).max() <= 1

@@ -32,3 +32,8 @@ def test_a_separator_that_could_be_either_is_not_guessed():
 
 def test_a_patient_is_one_whichever_way_her_accents_are_encoded():
     assert identity(unicodedata.normalize("NFD", "Müller ")) == identity("MÜLLER")
+
+
+def test_names_are_one_in_any_order_and_other_scripts_keep_their_vowels():
+    assert identity("O'Smith, Jane 1985-03-01") == identity("jane osmith 1985.3.1")
+    assert len({identity(name) for name in ("रीना", "रानी", "रेनू", "1-23", "12-3")}) == 5

@@ -1,0 +1,49 @@
+"""What the search for copies adds to a run up to crop, and how it grows with the pictures."""
+
+import shutil
+from contextlib import ExitStack
+from importlib import import_module
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import typer
+from common import run_recipe, seconds, workspace
+from crop import write_frames
+
+from embryoflow.shared import sketches
+
+WITHOUT = {
+    "embryoflow.shared.pictures.sketch": lambda grey: b"",
+    "embryoflow.shared.imaging.is_flat": lambda grey: False,
+    "embryoflow.shared.copies.originals": lambda pictures: np.arange(len(pictures)),
+}
+
+
+def added_share(recipe: Path, repeats: int = 5) -> str:
+    """Times the steps up to crop with the search and without it, by turns. Start-up would only lower the share."""
+    import_module("embryoflow.components.crop.run")
+    took: dict[bool, list[float]] = {True: [], False: []}
+    for searching in (True, False) * repeats:
+        with ExitStack() as patches:
+            for name, nothing in () if searching else WITHOUT.items():
+                patches.enter_context(patch(name, nothing))
+            took[searching].append(seconds(lambda: run_recipe(recipe, recipe.parent / "store", until="crop")))
+        shutil.rmtree(recipe.parent / "store")
+    searched, bare = np.median(took[True]), np.median(took[False])
+    return f"{searched:.1f} s with the search and {bare:.1f} s without: it adds {searched / bare - 1:.1%}"
+
+
+def main(frames: int = 5000) -> None:
+    with workspace() as folder:
+        print(f"{frames:,} frames of 500 px: {added_share(write_frames(folder, frames))}")
+    random = np.random.default_rng(0)
+    for count in (10_000, 100_000, 1_000_000):
+        # Any two differ in 3 bits of 8, as frames from one kind of well do.
+        bits = np.bitwise_and(*random.integers(0, 256, (2, count, sketches.BYTES), np.uint8))
+        took = seconds(lambda: sketches.near_pairs(bits, np.arange(len(bits))))  # noqa: B023
+        print(f"{count:9,} sketches: {took:5.1f} s, {1e6 * took / count:.0f} microseconds each")
+
+
+if __name__ == "__main__":
+    typer.run(main)
