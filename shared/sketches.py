@@ -49,7 +49,8 @@ class _Index:
         found = [np.empty(0)]
         for ours, theirs in zip(_chunks(first), _chunks(second), strict=True):
             changed = np.stack([self.words[theirs], self.transposed[theirs]]) ^ self.words[ours]
-            counts = np.bitwise_count(changed[None] ^ _FLIP_WORDS[:, None, None]).sum(axis=-1, dtype=np.uint16)
+            by_word = np.ascontiguousarray(changed.transpose(2, 0, 1))  # a sum over the first axis is the fastest
+            counts = np.bitwise_count(by_word[:, None] ^ _FLIP_WORDS.T[..., None, None]).sum(axis=0, dtype=np.uint16)
             found.append(counts.min(axis=(0, 1)) / SIDE**2)
         return np.concatenate(found)
 
