@@ -26,7 +26,7 @@ test: $(VENV)/installed .servers/installed  ## Run the tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
 kills: $(VENV)/installed  ## Kill a run at 20 seeded moments, and compare its predictions each time
-	EMBRYOFLOW_KILLS=20 $(BIN)/pytest tests/pipelines/test_faults.py -k killed_at
+	EMBRYOFLOW_KILLS=20 $(BIN)/pytest tests/pipelines/runners/test_faults.py -k killed_at
 
 lint: $(VENV)/installed  ## Check style and types
 	$(BIN)/ruff check .

@@ -18,7 +18,7 @@ from common import run_recipe, seconds, workspace
 from distance import distant
 
 from embryoflow.pipelines import api
-from embryoflow.shared.store import Store
+from embryoflow.shared.storage.store import Store
 from tests.pipelines import stand_in
 from tests.servers import CREDENTIALS, free_port, minio_server
 

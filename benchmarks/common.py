@@ -13,18 +13,19 @@ import pandas as pd
 from scipy import stats
 
 from embryoflow.components.segment.drawn import any_anatomy
-from embryoflow.pipelines import graph, steps
-from embryoflow.pipelines.recipe import load_recipe
-from embryoflow.pipelines.runs import Run
-from embryoflow.pipelines.worker import plan_of
-from embryoflow.shared import imaging, tables
-from embryoflow.shared.artifact import Artifact
+from embryoflow.pipelines import graph
+from embryoflow.pipelines.config.recipe import load_recipe
+from embryoflow.pipelines.engine import execute
+from embryoflow.pipelines.engine.runs import Run, plan_of
+from embryoflow.shared import imaging
+from embryoflow.shared.data import tables
 from embryoflow.shared.drawing.embryo import Specimen
 from embryoflow.shared.drawing.microscope import Scene, photograph
-from embryoflow.shared.progress import in_threads
+from embryoflow.shared.parallel import in_threads
 from embryoflow.shared.settings import Resources, Settings
 from embryoflow.shared.step import Step
-from embryoflow.shared.store import Store
+from embryoflow.shared.storage.artifact import Artifact
+from embryoflow.shared.storage.store import Store
 
 S = TypeVar("S", bound=Settings)
 
@@ -77,7 +78,7 @@ def run_recipe(recipe: Path, store: Path, overrides: Sequence[str] = (), until: 
     plan = plan_of(load_recipe(recipe, overrides), Resources())
     run = Run.create(Store(str(store)), plan)
     for node in graph.upstream(plan.nodes, graph.named(plan.nodes, until)):
-        steps.execute(run, node)
+        execute.execute(run, node)
     return run
 
 

@@ -11,12 +11,12 @@ import typer
 from common import run_recipe, seconds, workspace
 from crop import write_frames
 
-from embryoflow.shared import sketches
+from embryoflow.shared.frames import sketches
 
 WITHOUT = {
-    "embryoflow.shared.pictures.sketch": lambda grey: b"",
+    "embryoflow.shared.frames.reader.sketch": lambda grey: b"",
     "embryoflow.shared.imaging.is_flat": lambda grey: False,
-    "embryoflow.shared.copies.originals": lambda pictures: np.arange(len(pictures)),
+    "embryoflow.shared.patients.copies.originals": lambda pictures: np.arange(len(pictures)),
 }
 
 

@@ -13,7 +13,7 @@ import typer
 from common import drawn, run_recipe, seconds, seconds_in, workspace
 
 from embryoflow.shared import imaging
-from embryoflow.shared.progress import cores, in_threads
+from embryoflow.shared.parallel import cores, in_threads
 
 DRAWN = 100
 
@@ -34,7 +34,7 @@ def write_frames(folder: Path, count: int) -> Path:
 
 def bare(paths: list[Path]) -> None:
     for path in paths:
-        grey = imaging.unpack(path.read_bytes())
+        grey = imaging.decode_stored(path.read_bytes())
         imaging.jpeg(cv2.resize(grey[100:400, 100:400], (224, 224)))
 
 

@@ -7,10 +7,10 @@ from common import seconds, workspace
 from scipy import stats
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from embryoflow.components.evaluate.results import evaluate_task
-from embryoflow.components.evaluate.spec import TaskCard
+from embryoflow.components.evaluate.spec import ReportedTask
+from embryoflow.components.evaluate.stats.results import evaluate_task
 from embryoflow.pipelines import api
-from embryoflow.shared.tables import PREDICTIONS
+from embryoflow.shared.data.tables import PREDICTIONS
 
 SKILL = 0.87  # every model's true AUROC is Phi(SKILL / sqrt(2)), or 0.73
 PEER_RESAMPLES = 40
@@ -48,7 +48,7 @@ def plain_bootstrap(table: pd.DataFrame, resamples: int) -> None:
 def simulate(studies: int, fold_noise: float) -> str:
     outcomes, truth = [], stats.norm.cdf(SKILL / np.sqrt(2))
     for seed in range(studies):
-        result = evaluate_task("t", TaskCard(kind="binary"), equally_good(3, 400, fold_noise, seed), 500)
+        result = evaluate_task("t", ReportedTask(kind="binary"), equally_good(3, 400, fold_noise, seed), 500)
         pairs, models = (
             result.comparisons.query("metric == 'auroc' and model_b != 'chance'"),
             result.overall("test").drop("chance"),

@@ -9,11 +9,13 @@ from common import drawn_crops, output, seconds, step_in, stored_crops, workspac
 from embryoflow.components.embed import run as embed
 from embryoflow.components.embed.spec import EmbedSettings
 from embryoflow.components.finetune import run as finetune
-from embryoflow.components.finetune.spec import FinetuneSettings, Search
-from embryoflow.shared import encoders, imaging, tables
-from embryoflow.shared.settings import Settings
-from embryoflow.shared.task import Task
-from embryoflow.shared.weights import Model, Weights
+from embryoflow.components.finetune.spec import FinetuneSettings
+from embryoflow.shared import imaging
+from embryoflow.shared.data import tables
+from embryoflow.shared.models import encoders
+from embryoflow.shared.models.weights import Model, Weights
+from embryoflow.shared.settings import Search, Settings
+from embryoflow.shared.tasks.task import Task
 
 
 class Recomputing(FinetuneSettings):
@@ -29,7 +31,9 @@ def main(images: int = 1000 if torch.cuda.is_available() else 20) -> None:
         model, jpegs, frames = Model(backbone=str(folder / "start")), drawn_crops(images, 224), np.arange(images)
         samples = pd.DataFrame({"embryo": frames, "patient": frames}).astype("str")
         samples["part"] = np.resize(["test", "fold0", "fold1", "fold2", "fold3"], images)
-        samples = samples.assign(frames=frames[:, None].tolist(), target=[imaging.unpack(it).std() for it in jpegs])
+        samples = samples.assign(
+            frames=frames[:, None].tolist(), target=[imaging.decode_stored(it).std() for it in jpegs]
+        )
         select = step_in(folder, "select", Settings())
         select.write_table("samples", samples, tables.SAMPLES)
         select.write_table("frames", pd.DataFrame({"frame": frames}), tables.SELECTION)

@@ -17,11 +17,12 @@ from embryoflow.components.ingest import run as ingest
 from embryoflow.components.ingest.spec import COMPONENT
 from embryoflow.components.split import run as split
 from embryoflow.components.split.spec import SplitSettings
+from embryoflow.pipelines.config.recipe import load_recipe
 from embryoflow.pipelines.graph import ingest_settings
-from embryoflow.pipelines.recipe import load_recipe
-from embryoflow.shared import sketches, tables
+from embryoflow.shared.data import tables
+from embryoflow.shared.frames import sketches
 from embryoflow.shared.settings import Settings
-from embryoflow.shared.store import Entry, Store
+from embryoflow.shared.storage.store import Entry, Store
 
 PLANES, MOMENTS, WELLS = range(-30, 31, 15), 200, 4
 RECIPE = """

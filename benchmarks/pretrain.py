@@ -20,15 +20,15 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
 from transformers import ViTMAEForPreTraining
 
-from embryoflow.components.pretrain.ranks import Ranks
+from embryoflow.components.pretrain.parallelize import Ranks
 from embryoflow.components.pretrain.run import build
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.components.pretrain.stream import Stream
 from embryoflow.components.pretrain.trainer import Trainer
-from embryoflow.shared.crops import Crops
-from embryoflow.shared.devices import autocast, device
-from embryoflow.shared.progress import cores
+from embryoflow.shared.frames.crops import Crops
+from embryoflow.shared.parallel import cores
 from embryoflow.shared.settings import Resources
+from embryoflow.shared.training.devices import autocast, device
 
 ON_GPU = device().type == "cuda"
 UNTIMED = 10 if ON_GPU else 2

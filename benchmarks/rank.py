@@ -11,13 +11,13 @@ import typer
 from common import run_recipe, seconds_in, workspace
 from torch import Tensor, nn
 
-from embryoflow.components.rank import network, pairs
+from embryoflow.components.rank import model, pairs
 from embryoflow.components.rank.spec import RankSettings
 from embryoflow.pipelines.api import SMOKE
-from embryoflow.shared.backbone import load_backbone
-from embryoflow.shared.devices import autocast, device
-from embryoflow.shared.losses import soft_hinge
-from embryoflow.shared.weights import Model
+from embryoflow.shared.models.backbone import load_backbone
+from embryoflow.shared.models.weights import Model
+from embryoflow.shared.training.devices import autocast, device
+from embryoflow.shared.training.losses import soft_hinge
 
 ON_GPU = device().type == "cuda"
 BATCH = 24
@@ -26,7 +26,7 @@ Trainer = Callable[[Tensor, np.ndarray, np.ndarray], None]
 
 def our_step(settings: RankSettings) -> Trainer:
     backbone = load_backbone(settings.model, None, "all")
-    ranker = network.Ranker(backbone, settings).train()
+    ranker = model.Ranker(backbone, settings).train()
     optimizer = torch.optim.Adam(ranker.parameters(), 1e-4, fused=True)
 
     def step(images: Tensor, heads: np.ndarray, won: np.ndarray) -> None:
@@ -40,7 +40,7 @@ def our_step(settings: RankSettings) -> Trainer:
 def plain_step(settings: RankSettings) -> Trainer:
     """The paper's description as one would first write it: each frame through its head, and default Adam."""
     trunk = timm.create_model("resnet50", num_classes=0).to(device())
-    heads = nn.ModuleList(network.head(2048, settings.width, True) for _ in range(45)).to(device())
+    heads = nn.ModuleList(model.head(2048, settings.width, True) for _ in range(45)).to(device())
     optimizer = torch.optim.Adam([*trunk.parameters(), *heads.parameters()], 1e-4)
 
     def step(images: Tensor, which: np.ndarray, won: np.ndarray) -> None:

@@ -18,15 +18,15 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from embryoflow.components.evaluate.wording import with_interval
+from embryoflow.components.evaluate.report.wording import with_interval
 from embryoflow.pipelines import api
-from embryoflow.pipelines.recipe import RECIPES
-from embryoflow.pipelines.runs import Run
+from embryoflow.pipelines.config.recipe import RECIPES
+from embryoflow.pipelines.engine.runs import Run
 from embryoflow.shared import imaging
-from embryoflow.shared.features import StoredFeatures
-from embryoflow.shared.names import match
-from embryoflow.shared.sheets import read_sheet
-from embryoflow.shared.store import Store
+from embryoflow.shared.data.names import match
+from embryoflow.shared.data.sheets import read_sheet
+from embryoflow.shared.storage.store import Store
+from embryoflow.shared.training.features import StoredFeatures
 from tests.components.test_crop import CHANGES, real_boxes
 from tests.support import copy_of, write
 

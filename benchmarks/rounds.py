@@ -13,8 +13,8 @@ from sklearn.preprocessing import StandardScaler
 from embryoflow.components.toy.clinic import cohort
 from embryoflow.components.toy.spec import ToySettings
 from embryoflow.pipelines.api import SMOKE
-from embryoflow.pipelines.runs import Run
-from embryoflow.shared.features import StoredFeatures
+from embryoflow.pipelines.engine.runs import Run
+from embryoflow.shared.training.features import StoredFeatures
 
 # About 15% of embryos are transferred, as in the paper, and three transfers in ten fail whatever the embryo.
 TOY = ["toy.patients=700", "toy.transfers=0.3", "toy.receptive=0.7", "toy.size=128", "split.test=0.4"]

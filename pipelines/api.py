@@ -7,22 +7,26 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from embryoflow.pipelines import engine, graph, pruning, starts
-from embryoflow.pipelines.kubeflow import reach
-from embryoflow.pipelines.outputs import refuse_foreign_file
-from embryoflow.pipelines.pruning import Pruning
-from embryoflow.pipelines.recipe import RECIPES, Recipe, as_data, load_recipe, parse_recipe
-from embryoflow.pipelines.runs import Plan, Run
-from embryoflow.pipelines.secret import key_for
-from embryoflow.pipelines.site import Site, load_site
-from embryoflow.pipelines.tools import compare, crop, init, score
-from embryoflow.pipelines.worker import plan_of
-from embryoflow.shared.artifact import Artifact, Manifest
+from embryoflow.pipelines import graph
+from embryoflow.pipelines.commands.compare import compare
+from embryoflow.pipelines.commands.crop import crop
+from embryoflow.pipelines.commands.init.recipe import init
+from embryoflow.pipelines.commands.outputs import refuse_foreign_file
+from embryoflow.pipelines.commands.score import score
+from embryoflow.pipelines.config.recipe import RECIPES, Recipe, as_data, load_recipe, parse_recipe
+from embryoflow.pipelines.config.site import Site, load_site
+from embryoflow.pipelines.engine import launch, pruning, starting_weights
+from embryoflow.pipelines.engine.cache import cached_steps, record_cached
+from embryoflow.pipelines.engine.pruning import Pruning
+from embryoflow.pipelines.engine.runs import Plan, Run, plan_of
+from embryoflow.pipelines.engine.secret import key_for
+from embryoflow.pipelines.runners.kubeflow import preflight
 from embryoflow.shared.errors import Damaged, EmbryoflowError
-from embryoflow.shared.store import Store
+from embryoflow.shared.storage.artifact import Artifact, Manifest
+from embryoflow.shared.storage.store import Store
 
 if TYPE_CHECKING:
-    from embryoflow.pipelines.checks import Findings
+    from embryoflow.pipelines.commands.check.data import Findings
 
 __all__ = [
     "EmbryoflowError",
@@ -60,8 +64,8 @@ def _findings(
     recipe: Recipe, nodes: list[graph.Node], cached: dict[str, Manifest], store: Store, look: bool = False
 ) -> "Findings":
     """Checks the data, while another process tries the networks that are still to run."""
-    from embryoflow.pipelines.checks import check_data
-    from embryoflow.pipelines.networks import network_problems
+    from embryoflow.pipelines.commands.check.data import check_data
+    from embryoflow.pipelines.commands.check.networks import network_problems
 
     with ThreadPoolExecutor(1) as pool:
         networks = pool.submit(network_problems, [node for node in nodes if node.name not in cached], nodes)
@@ -73,26 +77,26 @@ def _findings(
 def check(recipe: Path | str, site: Where = None, overrides: Sequence[str] = ()) -> "Findings":
     """What was found, what is wrong, and which steps are cached. It writes nothing."""
     loaded, place = load_recipe(Path(recipe), overrides), _site(site)
-    reach.require_visible(loaded.outside_paths, place)
-    if not reach.seen_from_here(loaded.outside_paths, place):
+    preflight.require_visible(loaded.outside_paths, place)
+    if not preflight.seen_from_here(loaded.outside_paths, place):
         raise EmbryoflowError("Only the cluster sees some of the files. Mount its volumes here to check them.")
     nodes, store = graph.build_graph(loaded, place.resources.shards), place.open_store()
-    cached = engine.cached_steps(nodes, store, place.resources, key_for(loaded.outside_weights))
+    cached = cached_steps(nodes, store, place.resources, key_for(loaded.outside_weights))
     findings = _findings(loaded, nodes, cached, store, look=True)
     findings.steps = {node.name: node.name in cached for node in nodes}
     return findings
 
 
 def _begin(recipe: Recipe, site: Site, until: str | None) -> Run:
-    reach.require_visible(recipe.outside_paths, site)
-    checkable = reach.seen_from_here(recipe.outside_paths, site)
+    preflight.require_visible(recipe.outside_paths, site)
+    checkable = preflight.seen_from_here(recipe.outside_paths, site)
     nodes, store = graph.build_graph(recipe, site.resources.shards), site.open_store()
     nodes = graph.upstream(nodes, graph.named(nodes, until)) if until else nodes
-    cached = engine.cached_steps(nodes, store, site.resources, key_for(recipe.outside_weights)) if checkable else {}
+    cached = cached_steps(nodes, store, site.resources, key_for(recipe.outside_weights)) if checkable else {}
     if checkable and len(cached) < len(nodes):
         _findings(recipe, nodes, cached, store).problems.raise_any()
     plan = plan_of(recipe, site.resources).model_copy(update={"wanted": [node.name for node in nodes]})
-    return engine.begin(plan, cached, site, store)
+    return launch.begin(plan, cached, site, store)
 
 
 def run(
@@ -105,7 +109,7 @@ def run(
     """Runs what is not finished yet, and waits for it. `overrides` are KEY=VALUE, as for --set."""
     place = _site(site)
     started = _begin(load_recipe(Path(recipe), overrides), place, until)
-    engine.finish(started, place, quiet)
+    launch.finish(started, place, quiet)
     return started
 
 
@@ -121,7 +125,7 @@ def submit(
     if not (place := _site(site)).kubeflow:
         raise EmbryoflowError("submit needs a site with a [kubeflow] table, and a `host` in it.")
     started = _begin(load_recipe(Path(recipe), overrides), place, None)
-    engine.finish(started, place, quiet, name, wait)
+    launch.finish(started, place, quiet, name, wait)
     return started
 
 
@@ -153,7 +157,7 @@ def rerun(
     """Does a step's work again from its recorded inputs, in a child run. The earlier run keeps its outputs."""
     parent = show(run, place := _site(site))
     recipe = parse_recipe(parent.plan.recipe, overrides, Path.cwd(), f"the recipe of run {parent.id}")
-    reach.require_visible(recipe.outside_paths, place)
+    preflight.require_visible(recipe.outside_paths, place)
     resources = place.resources.model_copy(update={"shards": parent.plan.resources.shards})
     plan = plan_of(recipe, resources, parent.plan.starts)
     plan = plan.model_copy(update={"secret": plan.secret or parent.plan.secret})
@@ -164,22 +168,22 @@ def rerun(
     # The parent's graph is built again, since an earlier release may have written the same steps otherwise.
     as_it_was = parse_recipe(parent.plan.recipe, (), Path.cwd(), f"the recipe of run {parent.id}")
     kept = _kept(parent, graph.build_graph(as_it_was, resources.shards), plan, step)
-    child = engine.begin(plan, kept, place, parent.store)
-    engine.finish(child, place, quiet)
-    with starts.from_store(child):
-        cached = engine.cached_steps(plan.nodes, child.store, resources, plan.secret, done := child.finished())
-    engine.record_cached(child, {name: manifest for name, manifest in cached.items() if name not in done})
+    child = launch.begin(plan, kept, place, parent.store)
+    launch.finish(child, place, quiet)
+    with starting_weights.from_store(child):
+        cached = cached_steps(plan.nodes, child.store, resources, plan.secret, done := child.finished())
+    record_cached(child, {name: manifest for name, manifest in cached.items() if name not in done})
     return child
 
 
 def compile(recipe: Path | str, output: Path | str, site: Where = None, overrides: Sequence[str] = ()) -> None:
     """A pipeline that is whole in itself, to upload or to schedule. It connects to nothing."""
-    from embryoflow.pipelines.kubeflow.pipeline import compile_pipeline
+    from embryoflow.pipelines.runners.kubeflow.pipeline import compile_pipeline
 
     refuse_foreign_file(Path(output), "a pipeline", "# PIPELINE DEFINITION")
     loaded, place = load_recipe(Path(recipe), overrides), _site(site)
     folders = [name for name in loaded.outside_weights if Path(name).is_absolute()]
-    reach.require_visible([*loaded.outside_paths, *folders], place)
+    preflight.require_visible([*loaded.outside_paths, *folders], place)
     order = json.dumps({"recipe": as_data(loaded), "resources": place.resources.model_dump()})
     compile_pipeline(graph.build_graph(loaded, place.resources.shards), place, Path(output), loaded.name, order=order)
 
@@ -205,6 +209,6 @@ def show(run: str, site: Where = None) -> Run:
 
 def export(run: Run | str, output: Path | str, site: Where = None) -> Path:
     """Writes the result files and the models, and returns the report's path."""
-    from embryoflow.pipelines.export import export_run
+    from embryoflow.pipelines.commands.export import export_run
 
     return export_run(run if isinstance(run, Run) else show(run, site), Path(output))

@@ -12,7 +12,7 @@ import typer
 from embryoflow.shared.errors import Damaged, EmbryoflowError, StepFailed
 
 if TYPE_CHECKING:
-    from embryoflow.pipelines.runs import Run
+    from embryoflow.pipelines.engine.runs import Run
 
 app = typer.Typer(
     help="From embryo images and a spreadsheet to trained, honestly evaluated models.",
@@ -87,9 +87,9 @@ def init(
     age: Title = None,
 ) -> None:
     """Look at your files, and write a short recipe to start from."""
-    from embryoflow.pipelines import tools
+    from embryoflow.pipelines.commands.init.recipe import init
 
-    tools.init(
+    init(
         images,
         output,
         sheet,
@@ -210,7 +210,7 @@ def show(run: RunName, site: SiteFile = None) -> None:
     from rich.console import Console
 
     from embryoflow.pipelines import api
-    from embryoflow.pipelines.watch import step_line
+    from embryoflow.pipelines.engine.console import step_line
 
     found = api.show(run, site)
     finished = found.finished()
@@ -261,10 +261,10 @@ def crop(
     segmenter: Annotated[Path | None, typer.Option(help="An exported segmenter's folder.")] = None,
 ) -> None:
     """Crop the embryo out of every image in a folder."""
-    from embryoflow.pipelines import tools
+    from embryoflow.pipelines.commands.crop import crop
     from embryoflow.shared.settings import Cropping
 
-    statuses = tools.crop(images, output, Cropping(size=size), pattern, segmenter)
+    statuses = crop(images, output, Cropping(size=size), pattern, segmenter)
     print(", ".join(f"{count:,} {status}" for status, count in statuses.most_common()))
     print(f"Boxes: {output / 'crops.csv'}. Look at random.jpg and least_certain.jpg beside it.")
 
@@ -291,9 +291,9 @@ def score(
     age: Title = None,
 ) -> None:
     """Score new embryos with an exported model, and rank them within each cycle."""
-    from embryoflow.pipelines import tools
+    from embryoflow.pipelines.commands.score import score
 
-    scores = tools.score(
+    scores = score(
         model,
         images,
         sheet,
@@ -326,9 +326,9 @@ def compare(
     encoding: str = "utf-8-sig",
 ) -> None:
     """Evaluate and compare anyone's predictions."""
-    from embryoflow.pipelines import tools
+    from embryoflow.pipelines.commands.compare import compare
 
-    headline = tools.compare(predictions, output, kind, resamples, encoding)
+    headline = compare(predictions, output, kind, resamples, encoding)
     _print_table(list(headline), headline.to_numpy().tolist())
     print(f"Report: {(output / 'report.html').resolve()}")
 
@@ -344,11 +344,12 @@ def step(
     kfp_outputs: Annotated[tuple[Path, str] | None, typer.Option(help="Where Kubeflow wants the results.")] = None,
 ) -> None:
     """Run one step of a run: what a container does."""
-    from embryoflow.pipelines import lifeline, worker
-    from embryoflow.pipelines.kubeflow.outputs import write_outputs
-    from embryoflow.pipelines.site import Site
+    from embryoflow.pipelines.config.site import Site
+    from embryoflow.pipelines.engine import worker
+    from embryoflow.pipelines.runners import watchdog
+    from embryoflow.pipelines.runners.kubeflow.ui_outputs import write_outputs
 
-    lifeline.attach()
+    watchdog.attach()
     run = worker.open_run(run_id, Site(store=store, endpoint=endpoint).located_store, order)
     worker.work(run, name, trainjob)
     if kfp_outputs:

@@ -1,25 +1,27 @@
 """The steps that a recipe asks for, and what each of them reads. Building it touches no file."""
 
 from collections.abc import Iterable, Sequence
+from importlib import import_module
 from string import ascii_uppercase
 from typing import Any, TypeVar
 
 from embryoflow.components.crop.spec import CropSettings
 from embryoflow.components.embed.spec import EmbedSettings
-from embryoflow.components.evaluate.spec import EvaluateSettings, TaskCard
-from embryoflow.components.finetune.spec import FinetuneSettings, Search
+from embryoflow.components.evaluate.spec import EvaluateSettings, ReportedTask
+from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.components.ingest.spec import IngestSettings
 from embryoflow.components.rank.spec import Ranking, RankSettings
 from embryoflow.components.select.spec import SelectSettings
 from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.components.unpack.spec import UnpackSettings
-from embryoflow.pipelines.recipe import Recipe, RoundsEntry, TaskEntry, as_data
-from embryoflow.shared.artifact import Record
+from embryoflow.pipelines.config.recipe import Recipe, RoundsEntry, TaskEntry, as_data
 from embryoflow.shared.errors import EmbryoflowError, suggest
-from embryoflow.shared.settings import Settings
-from embryoflow.shared.step import Sharded
-from embryoflow.shared.task import Outcomes, Task
-from embryoflow.shared.weights import PRETRAINED_HERE, Model
+from embryoflow.shared.models.weights import PRETRAINED_HERE, Model
+from embryoflow.shared.settings import Search, Settings
+from embryoflow.shared.step import Component, Sharded
+from embryoflow.shared.storage.artifact import Record
+from embryoflow.shared.tasks.outcomes import Outcomes
+from embryoflow.shared.tasks.task import Task
 
 S = TypeVar("S", bound=Settings)
 EVIDENCE = ("ingest", "split", "select")  # the steps that say, in sentences, what is known of who is who
@@ -56,7 +58,7 @@ def link(steps: str | Sequence[str], output: str) -> Link:
     return Link(steps=(steps,) if isinstance(steps, str) else tuple(steps), output=output)
 
 
-def part(kind: type[S], entry: Settings) -> S:
+def project(kind: type[S], entry: Settings) -> S:
     """The settings of one kind out of a recipe's table, so that a key holds only what its step uses."""
     return kind.model_validate(entry.model_dump(include=set(kind.model_fields)))
 
@@ -75,8 +77,8 @@ def select_settings(recipe: Recipe) -> SelectSettings:
         if any(it.view == "planes" for it in recipe.models_of(task).values())
     ]
     return SelectSettings(
-        tasks={name: part(Task, task) for name, task in recipe.tasks.items()},
-        rounds={name: part(Outcomes, rounds) for name, rounds in recipe.rounds.items()},
+        tasks={name: project(Task, task) for name, task in recipe.tasks.items()},
+        rounds={name: project(Outcomes, rounds) for name, rounds in recipe.rounds.items()},
         with_planes=tuple(planes),
         folds=recipe.split.folds,
         cropping=recipe.crop,
@@ -145,10 +147,10 @@ class _Builder:
         return link(self.add(step, settings, self._pixels(settings.model) | {"frames": frames}, ["select"]), "features")
 
     def task(self, name: str, entry: TaskEntry) -> None:
-        task = part(Task, entry)
+        task = project(Task, entry)
         own = entry.model_dump(include=entry.model_fields_set & set(Search.model_fields))
         for model_name, written in self.recipe.models_of(entry).items():
-            model, search = part(Model, written), self.recipe.finetune.model_dump() | own
+            model, search = project(Model, written), self.recipe.finetune.model_dump() | own
             settings = FinetuneSettings(
                 task_name=name,
                 model_name=model_name,
@@ -170,7 +172,7 @@ class _Builder:
     def rounds(self, name: str, entry: RoundsEntry) -> None:
         outcomes = {"outcomes": link("select", f"outcomes-{name}")}
         for model_name, written in self.recipe.models_of(entry).items():
-            model, ranking = part(Model, written), part(Ranking, entry).model_dump()
+            model, ranking = project(Model, written), project(Ranking, entry).model_dump()
             ranking["blocks"] = written.blocks[0] if written.blocks else entry.blocks
             inputs = self._pixels(model) | links(self.crop, "boxes") | outcomes
             if ranking["blocks"] == 0:
@@ -196,10 +198,12 @@ class _Builder:
     def evaluate(self) -> None:
         recipe = self.recipe
         cards = {
-            name: TaskCard(kind=task.kind, stages=tuple(it[0] for it in task.stages))
+            name: ReportedTask(kind=task.kind, stages=tuple(it[0] for it in task.stages))
             for name, task in recipe.tasks.items()
         }
-        cards |= {name: TaskCard(kind="rounds", outside=tuple(entry.scores)) for name, entry in recipe.rounds.items()}
+        cards |= {
+            name: ReportedTask(kind="rounds", outside=tuple(entry.scores)) for name, entry in recipe.rounds.items()
+        }
         settings = EvaluateSettings(
             title=recipe.name,
             tasks=cards,
@@ -249,3 +253,7 @@ def downstream(nodes: Sequence[Node], names: Iterable[str]) -> set[str]:
         if any(reached.intersection(source.steps) for source in node.inputs.values()):
             reached.add(node.name)
     return reached
+
+
+def component_of(node: Node) -> Component[Any]:
+    return import_module(f"embryoflow.components.{node.component}.spec").COMPONENT

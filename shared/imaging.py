@@ -117,7 +117,7 @@ def png(picture: np.ndarray) -> bytes:
     return cv2.imencode(".png", picture)[1].tobytes()
 
 
-def unpack(data: bytes | memoryview) -> np.ndarray:
+def decode_stored(data: bytes | memoryview) -> np.ndarray:
     """Decodes a crop or a mask that embryoflow wrote."""
     grey = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE)
     assert grey is not None

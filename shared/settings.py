@@ -79,3 +79,16 @@ class Cropping(Settings):
     margin: Share = 0.05  # of the box's longer side, at each edge
     stretch: bool = False
     quality: Annotated[int, Field(ge=50, le=100)] = 95
+
+
+class Search(Schedule):
+    """How a task is trained. Lists are searched as a grid, by the mean validation loss over the folds."""
+
+    rate: OneOrMore[PositiveFloat] = (1e-3,)
+    batch: OneOrMore[PositiveInt] | None = None  # by default FEMI's for the kind of task
+    optimizer: OneOrMore[Optimizer] = ("adamw",)
+    blocks: OneOrMore[Blocks] = (1,)
+    augment: bool = False
+    smoothing: Share = 0.1
+    margin: PositiveFloat = 1.0  # of the triplet loss
+    saliency: NonNegativeInt = 0  # Score-CAM maps to draw

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
-from embryoflow.shared.artifact import Artifact, File, Manifest, checksum
 from embryoflow.shared.settings import Resources, Settings
-from embryoflow.shared.store import Store
+from embryoflow.shared.storage.artifact import Artifact, File, Manifest, checksum
+from embryoflow.shared.storage.store import Store
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +65,7 @@ class Step(Generic[S]):
             path.write_bytes(data.encode() if isinstance(data, str) else data)
 
     def write_table(self, name: str, table: "pd.DataFrame", schema: "pa.Schema", group: int | None = None) -> None:
-        from embryoflow.shared.tables import write_parquet
+        from embryoflow.shared.data.tables import write_parquet
 
         with self.output(f"{name}.parquet") as path:
             write_parquet(table, schema, path, group)

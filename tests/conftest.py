@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from embryoflow.pipelines import api
-from embryoflow.pipelines.site import Site
+from embryoflow.pipelines.config.site import Site
 from tests.servers import CREDENTIALS, free_port, minio_server
 from tests.support import run_here, small_study
 

@@ -11,11 +11,11 @@ import pandas as pd
 from embryoflow.components.toy import clinic
 from embryoflow.components.toy.run import film
 from embryoflow.components.toy.spec import ToySettings
-from embryoflow.pipelines import graph, steps
-from embryoflow.pipelines.recipe import RECIPES, load_recipe
-from embryoflow.pipelines.runs import Run
-from embryoflow.pipelines.site import Site, load_site
-from embryoflow.pipelines.worker import plan_of
+from embryoflow.pipelines import graph
+from embryoflow.pipelines.config.recipe import RECIPES, load_recipe
+from embryoflow.pipelines.config.site import Site, load_site
+from embryoflow.pipelines.engine import execute
+from embryoflow.pipelines.engine.runs import Run, plan_of
 from embryoflow.shared import imaging
 from embryoflow.shared.drawing.embryo import Anatomy, Specimen
 from embryoflow.shared.drawing.microscope import Scene, photograph
@@ -112,7 +112,7 @@ def run_here(recipe, site=None, overrides=(), until=None):
     run = plan_here(recipe, site, overrides)
     nodes = run.plan.nodes
     for node in graph.upstream(nodes, graph.named(nodes, until)) if until else nodes:
-        steps.execute(run, node)
+        execute.execute(run, node)
     return run
 
 

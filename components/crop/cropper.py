@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 import torch
 
+from embryoflow.components.crop.outline import MIN_AREA, SEVERAL, Outline, outline, spread_out
 from embryoflow.shared import imaging
-from embryoflow.shared.outline import MIN_AREA, SEVERAL, Outline, outline, spread_out
-from embryoflow.shared.pictures import Picture, read_picture
-from embryoflow.shared.progress import cores
-from embryoflow.shared.segmenter import Segmenter
+from embryoflow.shared.frames.reader import Frame, read_frame
+from embryoflow.shared.models.segmenter import Segmenter
+from embryoflow.shared.parallel import cores
 from embryoflow.shared.settings import Cropping
-from embryoflow.shared.store import Store
+from embryoflow.shared.storage.store import Store
 
 SMALL = 0.4  # of the picture's longer side
 TINY = 0.25  # of it; the thumbnail may show the network one such embryo and hide the next
@@ -46,8 +46,8 @@ class Cropper:
     store: Store
     _core: Semaphore = field(default_factory=lambda: Semaphore(cores()))  # more threads than that may read
 
-    def read(self, frame: Any) -> Picture:
-        return read_picture(self.store, frame)
+    def read(self, frame: Any) -> Frame:
+        return read_frame(self.store, frame)
 
     def _look(self, pictures: Sequence[tuple[np.ndarray, float, float]]) -> Iterator[Outline]:
         """Contours come as fractions of the picture's width and height."""
@@ -88,7 +88,7 @@ class Cropper:
         height, width = design.extent(grey.shape)
         return outline(probability[:height, :width], thumbnail[:height, :width], MIN_AREA / 4)
 
-    def _look_again(self, picture: Picture, found: Outline) -> Outline:
+    def _look_again(self, picture: Frame, found: Outline) -> Outline:
         """Searches a doubtful picture for embryos that the thumbnail hid, and refines a small embryo's outline."""
         assert picture.grey is not None
         if self.segmenter.design.network != "small":
@@ -99,14 +99,14 @@ class Cropper:
                 return finer
         return self._look_closer(picture.grey, found)
 
-    def outlines(self, pictures: list[Picture]) -> list[Outline]:
+    def outlines(self, pictures: list[Frame]) -> list[Outline]:
         found = self._look([(it.grey, it.gain, it.offset) for it in pictures if it.grey is not None])
         return [
             Outline(picture.status, np.nan) if picture.grey is None else self._look_again(picture, next(found))
             for picture in pictures
         ]
 
-    def _cut(self, row: Any, picture: Picture, found: Outline) -> Crop:
+    def _cut(self, row: Any, picture: Frame, found: Outline) -> Crop:
         if picture.grey is None:
             return Crop(row, picture.status)
         if found.status != imaging.OK or found.contour is None:
@@ -144,7 +144,7 @@ class Cropper:
         """Each frame with its outline and status, for a contact sheet."""
         return [self._tile(picture) for picture in self.store.each(self.read, frames.itertuples())]
 
-    def _tile(self, picture: Picture, side: int = 144) -> np.ndarray:
+    def _tile(self, picture: Frame, side: int = 144) -> np.ndarray:
         tile = np.zeros((side, side, 3), np.uint8)
         (found,) = self.outlines([picture])
         colour = (90, 220, 90) if found.status == imaging.OK else (60, 140, 255)

@@ -6,8 +6,8 @@ import pandas as pd
 
 from embryoflow.components.crop.cropper import Cropper
 from embryoflow.components.crop.review import Review
-from embryoflow.shared.csv_text import as_csv
-from embryoflow.shared.pictures import PAGE
+from embryoflow.shared.data.csv_text import as_csv
+from embryoflow.shared.frames.reader import PAGE
 from embryoflow.shared.progress import progress
 
 COLUMNS = ["path", "status", "x0", "y0", "x1", "y1", "certainty"]

@@ -6,7 +6,7 @@ import pandas as pd
 
 from embryoflow.components.crop.cropper import Cropper
 from embryoflow.shared import imaging
-from embryoflow.shared.pictures import require_mostly_usable
+from embryoflow.shared.frames.reader import require_mostly_usable
 
 TILES = 24
 FAILURES_EACH = 3

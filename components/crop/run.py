@@ -6,11 +6,11 @@ import pandas as pd
 from embryoflow.components.crop.cropper import Crop, Cropper
 from embryoflow.components.crop.review import Review
 from embryoflow.components.crop.spec import CropSettings
-from embryoflow.shared import tables
+from embryoflow.shared.data import tables
+from embryoflow.shared.models.segmenter import Segmenter
+from embryoflow.shared.models.weights import TENSORS
 from embryoflow.shared.progress import progress
-from embryoflow.shared.segmenter import Segmenter
 from embryoflow.shared.step import Step
-from embryoflow.shared.weights import TENSORS
 
 
 def run(step: Step[CropSettings]) -> None:

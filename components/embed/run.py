@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from embryoflow.components.embed.spec import EmbedSettings
-from embryoflow.shared.backbone import load_backbone, start_folder
-from embryoflow.shared.crops import READERS, Crops
-from embryoflow.shared.devices import device
-from embryoflow.shared.features import as_images, features_name
+from embryoflow.shared.data.tables import ROW_BITS
+from embryoflow.shared.frames.crops import READERS, Crops
 from embryoflow.shared.imaging import OK
-from embryoflow.shared.progress import in_threads, progress
+from embryoflow.shared.models.backbone import load_backbone, start_folder
+from embryoflow.shared.parallel import in_batches, in_threads
+from embryoflow.shared.progress import progress
 from embryoflow.shared.step import Step
-from embryoflow.shared.tables import ROW_BITS
-from embryoflow.shared.training import in_batches
+from embryoflow.shared.training.devices import device
+from embryoflow.shared.training.features import as_images, features_name
 
 FILE_BYTES = 2**28
 

@@ -2,9 +2,9 @@
 
 from pydantic import NonNegativeInt
 
+from embryoflow.shared.models.weights import Model, start_digest
 from embryoflow.shared.settings import Settings
 from embryoflow.shared.step import Component
-from embryoflow.shared.weights import Model, start_digest
 
 
 class EmbedSettings(Settings):

@@ -2,16 +2,16 @@
 
 import pandas as pd
 
-from embryoflow.components.evaluate import study_sections
-from embryoflow.components.evaluate.report import headline, result_files
-from embryoflow.components.evaluate.results import evaluate_task
+from embryoflow.components.evaluate.report import study_sections
+from embryoflow.components.evaluate.report.files import headline, result_files
+from embryoflow.components.evaluate.report.task_section import task_section
 from embryoflow.components.evaluate.spec import EvaluateSettings
-from embryoflow.components.evaluate.task_section import task_section
-from embryoflow.shared import tables
+from embryoflow.components.evaluate.stats.results import evaluate_task
+from embryoflow.shared.data import tables
 from embryoflow.shared.step import Step
 
 
-def gathered(step: Step[EvaluateSettings], prefix: str) -> pd.DataFrame | None:
+def concatenated(step: Step[EvaluateSettings], prefix: str) -> pd.DataFrame | None:
     found = [artifact.table() for artifact in step.named(prefix).values()]
     return pd.concat(found, ignore_index=True) if found else None
 
@@ -21,14 +21,14 @@ def run(step: Step[EvaluateSettings]) -> None:
     sections = [study_sections.data_section(step), study_sections.crop_section(step)]
     sections += study_sections.pretraining_sections(step)
     for task, card in settings.tasks.items():
-        results.append(evaluate_task(task, card, gathered(step, f"predictions/{task}"), settings.resamples))
-        sections.append(task_section(results[-1], gathered(step, f"curves/{task}")))
+        results.append(evaluate_task(task, card, concatenated(step, f"predictions/{task}"), settings.resamples))
+        sections.append(task_section(results[-1], concatenated(step, f"curves/{task}")))
         study_sections.add_training(sections[-1], step, task)
     sections.append(study_sections.settings_section(step))
     for name, text in result_files(settings, results, sections).items():
         step.write(name, text)
     step.write("headline.json", headline(results).to_json(orient="split", index=False))
     for name in ("predictions", "curves"):
-        if (table := gathered(step, name)) is not None:
+        if (table := concatenated(step, name)) is not None:
             step.write_table(name, table, tables.PREDICTIONS)
     step.counts["tasks"] = len(results)

@@ -4,12 +4,12 @@ from typing import Any, Literal
 
 from embryoflow.shared.settings import Settings
 from embryoflow.shared.step import Component
-from embryoflow.shared.task import Kind
+from embryoflow.shared.tasks.task import Kind
 
 ReportedKind = Kind | Literal["rounds"]
 
 
-class TaskCard(Settings):
+class ReportedTask(Settings):
     kind: ReportedKind
     stages: tuple[str, ...] = ()
     outside: tuple[str, ...] = ()  # scores that came from the sheet
@@ -17,7 +17,7 @@ class TaskCard(Settings):
 
 class EvaluateSettings(Settings):
     title: str
-    tasks: dict[str, TaskCard]
+    tasks: dict[str, ReportedTask]
     resamples: int = 2000
     synthetic: bool = False
     recipe: dict[str, Any] = {}

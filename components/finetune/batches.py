@@ -7,10 +7,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from embryoflow.components.finetune.learner import Learner
-from embryoflow.shared.augment import flip_rotate_zoom_shift
-from embryoflow.shared.devices import device
-from embryoflow.shared.features import Fetch, as_images
+from embryoflow.components.finetune.model import TaskModel
+from embryoflow.shared.training.augment import flip_rotate_zoom_shift
+from embryoflow.shared.training.devices import device
+from embryoflow.shared.training.features import Fetch, as_images
 
 
 class Batch(NamedTuple):
@@ -23,8 +23,8 @@ def frames_of(samples: pd.DataFrame, view: str) -> np.ndarray:
     return np.stack(samples["planes" if view == "planes" else "frames"].tolist())
 
 
-class Batches:
-    def __init__(self, samples: pd.DataFrame, learner: Learner, fetch: Fetch, stored: bool, augment: bool) -> None:
+class BatchLoader:
+    def __init__(self, samples: pd.DataFrame, learner: TaskModel, fetch: Fetch, stored: bool, augment: bool) -> None:
         """`fetch` gives the trunk's output if that is `stored`, and pictures if not."""
         self.samples, self.learner, self.fetch, self.stored = samples, learner, fetch, stored
         self.outlines = learner.description.task.kind == "components"

@@ -7,15 +7,15 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from embryoflow.components.finetune.batches import Batch, Batches
-from embryoflow.components.finetune.folds import usual_batch
-from embryoflow.shared.patients import EXTERNAL, scored_by
-from embryoflow.shared.task import ANY_DISH, SAME_DISH
-from embryoflow.shared.training import in_batches
+from embryoflow.components.finetune.batches import Batch, BatchLoader
+from embryoflow.components.finetune.search import usual_batch
+from embryoflow.shared.parallel import in_batches
+from embryoflow.shared.patients.parts import EXTERNAL, scored_by
+from embryoflow.shared.tasks.task import ANY_DISH, SAME_DISH
 
 
 @torch.no_grad()
-def answers(model: nn.Module, batches: Batches, rows: np.ndarray) -> Iterator[tuple[Tensor, Batch]]:
+def answers(model: nn.Module, batches: BatchLoader, rows: np.ndarray) -> Iterator[tuple[Tensor, Batch]]:
     for chosen in in_batches(rows, usual_batch(batches.learner.description.task)):
         batch = batches.take(chosen)
         yield batches.learner.answer(model(batch.inputs, batch.ages)), batch
@@ -45,7 +45,7 @@ def witness_pairs(scored: pd.DataFrame, vectors: np.ndarray) -> pd.DataFrame:
     return pd.concat(found)
 
 
-def predict(fold: int, model: nn.Module, batches: Batches) -> pd.DataFrame:
+def predict(fold: int, model: nn.Module, batches: BatchLoader) -> pd.DataFrame:
     task = batches.learner.description.task
     scored = scored_by(fold, batches.samples)
     answered = answers(model, batches, np.array(scored.index))

@@ -8,22 +8,24 @@ import numpy as np
 import pandas as pd
 import torch
 
-from embryoflow.components.finetune import components, pictures
-from embryoflow.components.finetune.batches import Batches, frames_of
-from embryoflow.components.finetune.folds import Trial, trials
-from embryoflow.components.finetune.heads import Tuned
-from embryoflow.components.finetune.learner import Description, Learner
+from embryoflow.components.finetune import visualize
+from embryoflow.components.finetune.batches import BatchLoader, frames_of
+from embryoflow.components.finetune.model import TaskModel, TaskModelConfig
 from embryoflow.components.finetune.predictions import predict
+from embryoflow.components.finetune.search import Trial, trials
 from embryoflow.components.finetune.spec import FinetuneSettings
-from embryoflow.shared import encoders, tables
-from embryoflow.shared.backbone import saved_state, start_folder
-from embryoflow.shared.crops import Crops
-from embryoflow.shared.devices import device
+from embryoflow.shared.data import tables
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.features import StoredFeatures, hold_images
-from embryoflow.shared.patients import EXTERNAL, SEEN_FILE, may_learn_from, seen_file
+from embryoflow.shared.frames.crops import Crops
+from embryoflow.shared.models import encoders, segmentation
+from embryoflow.shared.models.backbone import saved_state, start_folder
+from embryoflow.shared.models.heads import TunedModel
+from embryoflow.shared.models.weights import AGE, DESCRIPTION, TRUNK
+from embryoflow.shared.patients.fingerprints import SEEN_FILE, patients_seen, seen_file
+from embryoflow.shared.patients.parts import EXTERNAL, may_learn_from
 from embryoflow.shared.step import Step
-from embryoflow.shared.weights import AGE, DESCRIPTION, TRUNK, patients_seen
+from embryoflow.shared.training.devices import device
+from embryoflow.shared.training.features import StoredFeatures, hold_images
 
 
 def all_trials(step: Step[FinetuneSettings], samples: pd.DataFrame) -> Iterator[Trial]:
@@ -33,9 +35,9 @@ def all_trials(step: Step[FinetuneSettings], samples: pd.DataFrame) -> Iterator[
     deviation = samples["target"][may_learn_from(samples["part"])].std()
     for blocks in settings.cuts:
         torch.manual_seed(0)  # as in embed
-        load = components.load_encoder if task.kind == "components" else encoders.load
+        load = segmentation.load_encoder if task.kind == "components" else encoders.load
         architecture, network = load(settings.model, start)
-        description = Description(
+        description = TaskModelConfig(
             task=task,
             model=settings.model,
             architecture=architecture,
@@ -47,7 +49,7 @@ def all_trials(step: Step[FinetuneSettings], samples: pd.DataFrame) -> Iterator[
             fetch = StoredFeatures(step.inputs[f"features/{blocks}"], step.scratch).hold(frames)
         else:
             fetch = hold_images(Crops(step.inputs["crops"]), frames)
-        batches = Batches(samples, Learner.of(description, network), fetch, stored, settings.search.augment)
+        batches = BatchLoader(samples, TaskModel.of(description, network), fetch, stored, settings.search.augment)
         yield from trials(batches, settings, step.name)
 
 
@@ -70,13 +72,13 @@ def write_picture(step: Step[FinetuneSettings], trial: Trial) -> None:
     rows, backbone = np.flatnonzero(~may_learn_from(batches.samples["part"])), batches.learner.backbone
     rows = np.random.default_rng(0).permutation(rows)
     if task.kind == "components":
-        step.write("picture.jpg", pictures.outlines(model, batches, rows[:8]))
+        step.write("picture.jpg", visualize.outlines(model, batches, rows[:8]))
     elif task.kind == "witnessing":
-        step.write("picture.json", json.dumps(pictures.principal_plane(model, batches, rows[:20])))
-    elif step.settings.search.saliency and backbone and isinstance(model, Tuned) and batches.frames.shape[1] == 1:
+        step.write("picture.json", json.dumps(visualize.principal_plane(model, batches, rows[:20])))
+    elif step.settings.search.saliency and backbone and isinstance(model, TunedModel) and batches.frames.shape[1] == 1:
         rows = rows[: step.settings.search.saliency]
         images = hold_images(Crops(step.inputs["crops"]), batches.frames[rows])(batches.frames[rows, 0])
-        step.write("picture.jpg", pictures.saliency(model, backbone, images, batches.ages[rows]))
+        step.write("picture.jpg", visualize.saliency(model, backbone, images, batches.ages[rows]))
 
 
 def run(step: Step[FinetuneSettings]) -> None:

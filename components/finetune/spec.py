@@ -1,24 +1,9 @@
 """finetune: one task and one model, over the grid and the folds."""
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
-
-from embryoflow.shared.settings import Blocks, OneOrMore, Optimizer, Schedule, Settings, Share
+from embryoflow.shared.models.weights import AGE, Model, start_digest
+from embryoflow.shared.settings import Blocks, Search, Settings
 from embryoflow.shared.step import Component
-from embryoflow.shared.task import Task
-from embryoflow.shared.weights import AGE, Model, start_digest
-
-
-class Search(Schedule):
-    """How a task is trained. Lists are searched as a grid, by the mean validation loss over the folds."""
-
-    rate: OneOrMore[PositiveFloat] = (1e-3,)
-    batch: OneOrMore[PositiveInt] | None = None  # by default FEMI's for the kind of task
-    optimizer: OneOrMore[Optimizer] = ("adamw",)
-    blocks: OneOrMore[Blocks] = (1,)
-    augment: bool = False
-    smoothing: Share = 0.1
-    margin: PositiveFloat = 1.0  # of the triplet loss
-    saliency: NonNegativeInt = 0  # Score-CAM maps to draw
+from embryoflow.shared.tasks.task import Task
 
 
 class FinetuneSettings(Settings):

@@ -9,11 +9,11 @@ import pandas as pd
 from embryoflow.components.ingest import layouts
 from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.spec import Source
-from embryoflow.shared import names, sheets
+from embryoflow.shared.data import names, sheets
+from embryoflow.shared.data.text import MISSING, plain
 from embryoflow.shared.errors import EmbryoflowError, Problems, some
-from embryoflow.shared.patients import identity
-from embryoflow.shared.store import Store
-from embryoflow.shared.text import MISSING, plain
+from embryoflow.shared.patients.identity import identity
+from embryoflow.shared.storage.store import Store
 
 AGES = (14, 65)
 FILLERS = "xx|xxx|-1|9999+|unknown|unk|n\\.?a\\.?|not (?:known|recorded|given)|missing|tb[dc]|anon(?:ymous)?|#ref!"

@@ -9,10 +9,10 @@ import pandas as pd
 
 from embryoflow.components.ingest import siblings
 from embryoflow.components.ingest.spec import Source
+from embryoflow.shared.data.text import plain
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.groups import join, refuse_runaway
-from embryoflow.shared.patients import identity, prefix_and_number, spelling
-from embryoflow.shared.text import plain
+from embryoflow.shared.patients.groups import join, refuse_runaway
+from embryoflow.shared.patients.identity import identity, prefix_and_number, spelling
 
 # A value that more patients than this share is a counter, a date or a filler, and not one cycle's or dish's ID.
 MAX_SHARING = 4

@@ -12,11 +12,12 @@ from embryoflow.components.ingest import layouts, tiffs
 from embryoflow.components.ingest.families import DATE
 from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.spec import Source
-from embryoflow.shared import imaging, sketches
+from embryoflow.shared import imaging
+from embryoflow.shared.data.tables import ROW_BITS
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.pictures import PAGE, frame_bytes, read_picture
-from embryoflow.shared.store import Store
-from embryoflow.shared.tables import ROW_BITS
+from embryoflow.shared.frames import sketches
+from embryoflow.shared.frames.reader import PAGE, frame_bytes, read_frame
+from embryoflow.shared.storage.store import Store
 
 STACK = ["embryo", "moment"]
 HOURS_SUFFIX, PHASES_SUFFIX = "_timeElapsed.csv", "_phases.csv"
@@ -65,7 +66,7 @@ def _same_picture(frames: Sequence[Any], store: Store) -> bool:
         return True
     if len({(frame_bytes(store, frame.path, frame.size), frame.path.partition(PAGE)[2]) for frame in frames}) == 1:
         return True
-    pictures = [read_picture(store, frame) for frame in frames]
+    pictures = [read_frame(store, frame) for frame in frames]
     drawn = [sketches.sketch(picture.grey) for picture in pictures if picture.grey is not None]
     return len(drawn) == len(frames) and all(sketches.are_copies(drawn[0], other) for other in drawn[1:])
 

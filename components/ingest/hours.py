@@ -7,10 +7,10 @@ import pandas as pd
 from embryoflow.components.ingest.frames import HOURS_SUFFIX, PHASES_SUFFIX, STACK
 from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.spec import Source
-from embryoflow.shared import sheets, tables
+from embryoflow.shared.data import sheets, tables
+from embryoflow.shared.data.names import match
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.names import match
-from embryoflow.shared.store import Store
+from embryoflow.shared.storage.store import Store
 
 MAX_HOURS = 14 * 24  # no embryo is cultured for longer
 PAST_THE_FILM = 1.25  # times the last frame's number; phases that go on longer are on another time axis

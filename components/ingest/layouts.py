@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryoflow.shared.data.names import joined
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.names import joined
-from embryoflow.shared.patients import identity
-from embryoflow.shared.video import VIDEO_SUFFIX
+from embryoflow.shared.frames.video import VIDEO_SUFFIX
+from embryoflow.shared.patients.identity import identity
 
 IMAGE_SUFFIX = r"(?i)\.(?:jpe?g|jpe|jfif|png|bmp|tiff?|webp)$"
 NUMERIC = {"frame": r"\d+", "hours": r"\d+(?:[.,]\d+)?", "focal": r"[-+]?\d+"}

@@ -13,11 +13,11 @@ from embryoflow.components.ingest import layouts, painted
 from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.spec import Masks, Source
 from embryoflow.shared import imaging
+from embryoflow.shared.data.names import match
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.listing import list_files
-from embryoflow.shared.names import match
-from embryoflow.shared.pictures import frame_bytes, read_picture
-from embryoflow.shared.store import Store
+from embryoflow.shared.frames.reader import frame_bytes, read_frame
+from embryoflow.shared.storage.listing import list_files
+from embryoflow.shared.storage.store import Store
 
 # By EXIF orientation, what takes the picture that a viewer shows back to the one that is stored.
 TO_STORED: dict[int, Callable[[np.ndarray], np.ndarray]] = {
@@ -57,7 +57,7 @@ def _as_stored(mask: np.ndarray, stored: tuple[int, ...], orientation: int, is_l
 
 
 def _read_mask(masks: Masks, store: Store, frame: Any) -> Mask:
-    path, picture = frame.mask, read_picture(store, frame).grey
+    path, picture = frame.mask, read_frame(store, frame).grey
     data, labels = store.read(path), set[str]()
     try:
         if masks.is_labelme:

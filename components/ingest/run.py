@@ -15,17 +15,19 @@ from embryoflow.components.ingest.frames import list_other_formats, number_frame
 from embryoflow.components.ingest.hours import read_hours, read_stages
 from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.masks import read_masks
-from embryoflow.components.ingest.spec import CONVENTIONS, TOY, IngestSettings, Source
-from embryoflow.shared import tables, video
-from embryoflow.shared.artifact import Artifact
+from embryoflow.components.ingest.spec import CONVENTIONS, IngestSettings, Source
+from embryoflow.components.toy.spec import TOY
+from embryoflow.shared.data import tables
 from embryoflow.shared.errors import EmbryoflowError, Problems, some, suggest
-from embryoflow.shared.listing import list_files
+from embryoflow.shared.frames import video
 from embryoflow.shared.step import Step
-from embryoflow.shared.store import Store
+from embryoflow.shared.storage.artifact import Artifact
+from embryoflow.shared.storage.listing import list_files
+from embryoflow.shared.storage.store import Store
 
 
 @dataclass
-class Reading:
+class ParsedSource:
     """One source, before it is known who is who."""
 
     source: Source  # with what the recipe left open settled
@@ -36,7 +38,7 @@ class Reading:
 
 
 @dataclass
-class Intake:
+class IngestedStudy:
     frames: pd.DataFrame
     embryos: pd.DataFrame
     labels: pd.DataFrame
@@ -62,13 +64,15 @@ def source_files(source: Source, store: Store, unpacked: Artifact | None, left: 
     return pd.concat(store.each(listed, video.list_videos(store, source.images)), ignore_index=True)
 
 
-def read_source(source: Source, files: pd.DataFrame, used: tuple[str, ...], store: Store, left: LeftOut) -> Reading:
+def read_source(
+    source: Source, files: pd.DataFrame, used: tuple[str, ...], store: Store, left: LeftOut
+) -> ParsedSource:
     frames, source = read_frames(source, files, store, left)
     embryos, labels = read_embryos(source, frames, used, store, left)
-    return Reading(source, files, frames, embryos.assign(source=source.name), labels)
+    return ParsedSource(source, files, frames, embryos.assign(source=source.name), labels)
 
 
-def _label_problems(readings: list[Reading], used: tuple[str, ...], store: Store, left: LeftOut) -> Problems:
+def _label_problems(readings: list[ParsedSource], used: tuple[str, ...], store: Store, left: LeftOut) -> Problems:
     """A column that no source has is an error, and so is a sheet or an external source that has none of them."""
     problems, sheets = Problems(), {it.source.name: open_sheet(it.source, store) for it in readings if it.source.sheet}
     titles = [title for sheet in sheets.values() for title in sheet.header if title]
@@ -101,7 +105,7 @@ def _who_stays(found: families.Families, sources: list[Source], left: LeftOut) -
     return embryos[~hers & ~unknown], embryos[hers]
 
 
-def _source_tables(reading: Reading, embryos: pd.DataFrame, store: Store, left: LeftOut) -> list[pd.DataFrame]:
+def _source_tables(reading: ParsedSource, embryos: pd.DataFrame, store: Store, left: LeftOut) -> list[pd.DataFrame]:
     """Returns a source's frames, embryos, labels, stages and masks, for its `embryos` that stay."""
     source, files = reading.source, reading.files
     frames = reading.frames[reading.frames["embryo"].isin(embryos["embryo"])]
@@ -112,7 +116,7 @@ def _source_tables(reading: Reading, embryos: pd.DataFrame, store: Store, left: 
     return [frames[tables.FRAMES.names[1:]], embryos, labels, stages, masks]
 
 
-def _convention(reading: Reading, cycle_numbers: bool | None) -> dict[str, Any]:
+def _convention(reading: ParsedSource, cycle_numbers: bool | None) -> dict[str, Any]:
     source = reading.source.model_copy(update={"cycle_numbers": cycle_numbers})
     keys = source.model_dump(mode="json", include=set(CONVENTIONS), exclude_none=True)
     return keys | {"last_frame": int(reading.frames["moment"].max())}
@@ -120,7 +124,7 @@ def _convention(reading: Reading, cycle_numbers: bool | None) -> dict[str, Any]:
 
 def read_sources(
     settings: IngestSettings, store: Store, left: LeftOut, unpacked: dict[str, Artifact] | None = None
-) -> Intake:
+) -> IngestedStudy:
     """Reads all sources as one study. `unpacked` has the listings of the sources that are videos."""
     readings, problems = [], Problems()
     for source in settings.sources:
@@ -146,7 +150,7 @@ def read_sources(
     masks = masks.merge(frames.loc[frames["embryo"].isin(masks["embryo"].unique()), ["path", "embryo", "frame"]])
     conventions = [_convention(it, found.cycle_numbers.get(it.source.name)) for it in readings]
     evidence = families.describe(found, embryos)
-    return Intake(
+    return IngestedStudy(
         frames, embryos, labels, stages, masks, pd.concat(withdrawn, ignore_index=True), evidence, conventions
     )
 

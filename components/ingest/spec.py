@@ -6,12 +6,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from embryoflow.shared.artifact import digest
+from embryoflow.components.toy.spec import TOY
 from embryoflow.shared.settings import Name, OneOrMore, Settings
 from embryoflow.shared.step import Component
-from embryoflow.shared.store import Store
+from embryoflow.shared.storage.artifact import digest
+from embryoflow.shared.storage.store import Store
 
-TOY = "toy:"  # a path that starts so is inside the toy's export
 Layout = Literal["stills", "nantes", "cornell_timelapse", "cornell_stills", "embryoscope", "video"]
 # The keys of a source that say how its files are read. They travel with a model, and name no path and no patient.
 CONVENTIONS = (
@@ -109,7 +109,7 @@ class IngestSettings(Settings):
 
 
 def _outside(settings: IngestSettings, store: Store) -> str:
-    from embryoflow.shared.sheets import read_file
+    from embryoflow.shared.data.sheets import read_file
 
     folders = [
         path for source in settings.sources for path in (source.images, *(m.folder for m in source.masks.values()))

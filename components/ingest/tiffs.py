@@ -10,8 +10,8 @@ from PIL import Image, ImageSequence
 
 from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.pictures import PAGE
-from embryoflow.shared.store import Store
+from embryoflow.shared.frames.reader import PAGE
+from embryoflow.shared.storage.store import Store
 
 MAX_PAGES = 100
 NO_STACK = f"moments or channels, cut short, or more than {MAX_PAGES}"

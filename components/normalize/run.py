@@ -1,7 +1,7 @@
 """Reads `frames`. Writes `brightness` and `sketches`, row for row."""
 
-from embryoflow.shared import tables
-from embryoflow.shared.pictures import measure, require_mostly_usable
+from embryoflow.shared.data import tables
+from embryoflow.shared.frames.reader import measure, require_mostly_usable
 from embryoflow.shared.progress import progress
 from embryoflow.shared.step import Sharded, Step
 

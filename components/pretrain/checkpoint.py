@@ -9,10 +9,10 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from embryoflow.components.pretrain.spec import PretrainSettings
-from embryoflow.shared.encoders import below
 from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.models.encoders import strip_prefix
 from embryoflow.shared.step import Step
-from embryoflow.shared.training import Epoch
+from embryoflow.shared.training.loop import Epoch
 
 FILE = "checkpoint.safetensors"
 GROUPS = ("weights", "moments", "best")
@@ -48,7 +48,7 @@ class Checkpoint:
             with safe_open(path, "pt") as file:  # opened once, since another run may replace it
                 position = Position.model_validate_json(file.metadata()["position"])
                 tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
-            return cls(position, *(below(f"{group}:", tensors) for group in GROUPS))
+            return cls(position, *(strip_prefix(f"{group}:", tensors) for group in GROUPS))
         return cls()
 
 

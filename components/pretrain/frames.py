@@ -8,7 +8,7 @@ import pandas as pd
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.imaging import OK
-from embryoflow.shared.patients import may_learn_from, seeded_share
+from embryoflow.shared.patients.parts import may_learn_from, seeded_share
 
 COLUMNS = ["embryo", "status", "hours", "focal"]
 TRAIN, VALIDATION = "train", "validation"

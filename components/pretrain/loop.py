@@ -16,7 +16,7 @@ from embryoflow.components.pretrain.trainer import Trainer
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.progress import progress
 from embryoflow.shared.step import Step
-from embryoflow.shared.training import Epoch, cosine
+from embryoflow.shared.training.loop import Epoch, cosine
 
 LOOK_EVERY = 25  # steps between looks at the loss, each of which waits for the device
 

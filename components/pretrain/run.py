@@ -8,20 +8,20 @@ import torch
 
 from embryoflow.components.pretrain import frames
 from embryoflow.components.pretrain.checkpoint import Checkpoint
-from embryoflow.components.pretrain.ijepa import Ijepa
 from embryoflow.components.pretrain.loop import Loop
-from embryoflow.components.pretrain.mae import MaskedAutoencoder
-from embryoflow.components.pretrain.objective import CROP_DRAWS, Objective, random_resized_crop
-from embryoflow.components.pretrain.ranks import joined
-from embryoflow.components.pretrain.simmim import SimMim
+from embryoflow.components.pretrain.objectives.ijepa import Ijepa
+from embryoflow.components.pretrain.objectives.mae import MaskedAutoencoder
+from embryoflow.components.pretrain.objectives.objective import CROP_DRAWS, Objective, random_resized_crop
+from embryoflow.components.pretrain.objectives.simmim import SimMim
+from embryoflow.components.pretrain.parallelize import joined
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.components.pretrain.stream import Stream
 from embryoflow.components.pretrain.trainer import VALIDATION_EPOCH, Trainer
-from embryoflow.shared import imaging, tables
-from embryoflow.shared.crops import Crops
-from embryoflow.shared.patients import SEEN_FILE, seen_file
+from embryoflow.shared import imaging
+from embryoflow.shared.data import tables
+from embryoflow.shared.frames.crops import Crops
+from embryoflow.shared.patients.fingerprints import SEEN_FILE, patients_seen, seen_file
 from embryoflow.shared.step import Step
-from embryoflow.shared.weights import patients_seen
 
 OBJECTIVES = {"mae": MaskedAutoencoder, "simmim": SimMim, "ijepa": Ijepa}
 

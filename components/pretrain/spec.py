@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from embryoflow.shared.models.weights import Weights, start_digest
 from embryoflow.shared.settings import Share
 from embryoflow.shared.step import Component
-from embryoflow.shared.weights import Weights, start_digest
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embryoflow.shared.crops import Crops
-from embryoflow.shared.devices import device
-from embryoflow.shared.imaging import unpack
-from embryoflow.shared.tables import CROPS_PER_GROUP
+from embryoflow.shared.data.tables import CROPS_PER_GROUP
+from embryoflow.shared.frames.crops import Crops
+from embryoflow.shared.imaging import decode_stored
+from embryoflow.shared.training.devices import device
 
 
 class Stream:
@@ -47,8 +47,8 @@ class Stream:
     def read(self, epoch: int, start: int, stop: int) -> Tensor:
         """(stop - start, size, size) bytes, pinned if they are bound for a GPU."""
         jpegs = [jpeg for part, rows in self.addresses(epoch, start, stop) for jpeg in self.crops.rows(part, rows)]
-        shape = (len(jpegs), *unpack(jpegs[0]).shape)
+        shape = (len(jpegs), *decode_stored(jpegs[0]).shape)
         batch = torch.empty(shape, dtype=torch.uint8, pin_memory=device().type == "cuda")
         for image, jpeg in zip(batch.numpy(), jpegs, strict=True):
-            image[:] = unpack(jpeg)
+            image[:] = decode_stored(jpeg)
         return batch

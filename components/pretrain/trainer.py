@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embryoflow.components.pretrain.objective import CROP_DRAWS, Objective, random_resized_crop
-from embryoflow.components.pretrain.ranks import Ranks, accumulating, gathered, placed_like, spread
+from embryoflow.components.pretrain.objectives.objective import CROP_DRAWS, Objective, random_resized_crop
+from embryoflow.components.pretrain.parallelize import Ranks, accumulating, gathered, placed_like, spread
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.components.pretrain.stream import Stream
 from embryoflow.components.pretrain.tuning import tune
-from embryoflow.shared.crops import READERS
-from embryoflow.shared.devices import autocast, device
-from embryoflow.shared.encoders import below
-from embryoflow.shared.progress import in_threads
+from embryoflow.shared.frames.crops import READERS
+from embryoflow.shared.models.encoders import strip_prefix
+from embryoflow.shared.parallel import in_threads
 from embryoflow.shared.settings import Resources
+from embryoflow.shared.training.devices import autocast, device
 
 VALIDATION_EPOCH = 0  # training epochs count from 1, so validation has an order and masks of its own
 
@@ -119,5 +119,5 @@ class Trainer:
         for name, parameter in self.learned.items():
             self.optimizer.state[parameter] = {
                 kind: placed_like(value.to(device(), copy=True), parameter)
-                for kind, value in below(f"{name}/", moments).items()
+                for kind, value in strip_prefix(f"{name}/", moments).items()
             }

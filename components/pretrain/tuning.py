@@ -2,9 +2,9 @@
 
 import torch
 
-from embryoflow.components.pretrain.objective import Objective
-from embryoflow.components.pretrain.ranks import transformer_blocks
-from embryoflow.shared.devices import device, unfuse_attention
+from embryoflow.components.pretrain.objectives.objective import Objective
+from embryoflow.components.pretrain.parallelize import transformer_blocks
+from embryoflow.shared.training.devices import device, unfuse_attention
 
 
 def tune(objective: Objective, precision: str) -> None:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from torch import Tensor
 
-from embryoflow.shared.losses import soft_hinge
+from embryoflow.shared.training.losses import soft_hinge
 
 
 def wins(teacher: np.ndarray, kidp: np.ndarray, age: np.ndarray, theta: float, age_gap: float) -> np.ndarray:

@@ -11,17 +11,19 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from embryoflow.components.rank.footage import Footage
-from embryoflow.components.rank.lessons import Lesson, first_lesson, taught_lesson
-from embryoflow.components.rank.network import Description, Ranker
+from embryoflow.components.rank.dataset import FrameDataset
+from embryoflow.components.rank.model import Ranker, RankerConfig
+from embryoflow.components.rank.pseudo_labels import PseudoLabels, outcome_labels, teacher_labels
 from embryoflow.components.rank.spec import RankSettings
-from embryoflow.shared import tables
-from embryoflow.shared.backbone import clear_caches, load_backbone, saved_state, start_folder
+from embryoflow.shared.data import tables
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.patients import SEEN_FILE, may_learn_from, seen_file, trains
+from embryoflow.shared.models.backbone import clear_caches, load_backbone, saved_state, start_folder
+from embryoflow.shared.models.weights import DESCRIPTION, TRUNK
+from embryoflow.shared.parallel import in_batches
+from embryoflow.shared.patients.fingerprints import SEEN_FILE, patients_seen, seen_file
+from embryoflow.shared.patients.parts import may_learn_from, trains
 from embryoflow.shared.step import Step
-from embryoflow.shared.training import Epoch, fit, in_batches
-from embryoflow.shared.weights import DESCRIPTION, TRUNK, patients_seen
+from embryoflow.shared.training.loop import Epoch, fit
 
 
 class Batch(NamedTuple):
@@ -31,7 +33,9 @@ class Batch(NamedTuple):
     terms: int
 
 
-def batches(footage: Footage, lesson: Lesson, allowed: np.ndarray, random: np.random.Generator) -> Iterator[Batch]:
+def batches(
+    footage: FrameDataset, lesson: PseudoLabels, allowed: np.ndarray, random: np.random.Generator
+) -> Iterator[Batch]:
     """One pass over all planes of the lesson's embryos that `allowed` marks. Batches with no pair are skipped."""
     names = pd.Index(lesson.embryos["embryo"])
     for reel in footage.reels(random):
@@ -44,7 +48,9 @@ def batches(footage: Footage, lesson: Lesson, allowed: np.ndarray, random: np.ra
                 yield Batch(reel.frozen(rows), reel.heads[rows], labels, terms)
 
 
-def train(step: Step[RankSettings], footage: Footage, lesson: Lesson, fold: int) -> tuple[Ranker, list[Epoch]]:
+def train(
+    step: Step[RankSettings], footage: FrameDataset, lesson: PseudoLabels, fold: int
+) -> tuple[Ranker, list[Epoch]]:
     settings, training = step.settings, trains(fold, lesson.embryos["part"]).to_numpy()
     limit = settings.frames_per_epoch and math.ceil(settings.frames_per_epoch / settings.batch)
 
@@ -84,7 +90,7 @@ def train(step: Step[RankSettings], footage: Footage, lesson: Lesson, fold: int)
     return ranker, history
 
 
-def write_scores(step: Step[RankSettings], footage: Footage, ranker: Ranker, fold: int) -> None:
+def write_scores(step: Step[RankSettings], footage: FrameDataset, ranker: Ranker, fold: int) -> None:
     for number, reel in enumerate(footage.reels()):
         central = np.flatnonzero(reel.frames["central"])
         scores = [
@@ -98,27 +104,27 @@ def write_scores(step: Step[RankSettings], footage: Footage, ranker: Ranker, fol
         )
 
 
-def lesson_of(step: Step[RankSettings], outcomes: pd.DataFrame, fold: int) -> Lesson:
+def labels_of(step: Step[RankSettings], outcomes: pd.DataFrame, fold: int) -> PseudoLabels:
     if "teacher" not in step.inputs:
-        return first_lesson(outcomes, step.settings)
+        return outcome_labels(outcomes, step.settings)
     theta = step.inputs["theta"].table().set_index("fold")["theta"][fold]
     step.counts["embryos without age"] = int((may_learn_from(outcomes["part"]) & outcomes["age"].isna()).sum())
-    return taught_lesson(outcomes, step.inputs["teacher"].table(), theta, fold, step.settings)
+    return teacher_labels(outcomes, step.inputs["teacher"].table(), theta, fold, step.settings)
 
 
 def run(step: Step[RankSettings]) -> None:
     settings, outcomes = step.settings, step.inputs["outcomes"].table()
     start = start_folder(settings.model, step.inputs, step.scratch)
     backbone = load_backbone(settings.model, start, settings.blocks)
-    footage, histories = Footage(step, backbone), []
+    footage, histories = FrameDataset(step, backbone), []
     for fold in range(settings.folds):
-        ranker, history = train(step, footage, lesson_of(step, outcomes, fold), fold)
+        ranker, history = train(step, footage, labels_of(step, outcomes, fold), fold)
         histories.append(pd.DataFrame(history).assign(fold=fold))
         step.write_weights(f"model/fold{fold}.safetensors", saved_state(ranker))
         write_scores(step, footage, ranker, fold)
     step.write(
         f"model/{DESCRIPTION}",
-        Description(ranking=settings, architecture=backbone.architecture).model_dump_json(indent=2),
+        RankerConfig(ranking=settings, architecture=backbone.architecture).model_dump_json(indent=2),
     )
     step.write(
         f"model/{SEEN_FILE}",

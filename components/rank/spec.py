@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
+from embryoflow.shared.models.weights import Model, start_digest
 from embryoflow.shared.settings import Blocks, Training
 from embryoflow.shared.step import Component
-from embryoflow.shared.weights import Model, start_digest
 
 
 class Ranking(Training):

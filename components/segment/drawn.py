@@ -80,7 +80,7 @@ def drawn_example(seed: int) -> tuple[np.ndarray, np.ndarray]:
         ink = (int(random.choice([0, 255])),)
         cv2.putText(picture, f"{random.uniform(0, 140):.1f} h", corner, cv2.FONT_HERSHEY_SIMPLEX, 0.45, ink)
     tones = 255 * np.linspace(0, 1, 256) ** random.lognormal(0, 0.2)
-    picture = imaging.unpack(imaging.jpeg(tones.astype(np.uint8)[picture], int(random.integers(70, 100))))
+    picture = imaging.decode_stored(imaging.jpeg(tones.astype(np.uint8)[picture], int(random.integers(70, 100))))
     mask = (tissue > 0).astype(np.uint8) * 255
     if random.random() < 0.3:  # sensors are seldom square
         spare = max(0.0, 0.5 - radius - abs(scene.place.imag))

@@ -7,17 +7,18 @@ import numpy as np
 import pandas as pd
 import torch
 
-from embryoflow.components.segment.learn import example, learn
 from embryoflow.components.segment.measures import measures
 from embryoflow.components.segment.spec import MASK, SegmentSettings
+from embryoflow.components.segment.train import example, fit_segmenter
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.patients import SEEN_FILE, may_learn_from, seeded_share, seen_file
-from embryoflow.shared.pictures import read_picture
-from embryoflow.shared.segmenter import Design, Segmenter
+from embryoflow.shared.frames.reader import read_frame
+from embryoflow.shared.models.segmenter import Segmenter, SegmenterConfig
+from embryoflow.shared.models.weights import TENSORS
+from embryoflow.shared.parallel import in_batches
+from embryoflow.shared.patients.fingerprints import SEEN_FILE, seen_file
+from embryoflow.shared.patients.parts import may_learn_from, seeded_share
 from embryoflow.shared.step import Step
-from embryoflow.shared.training import in_batches
-from embryoflow.shared.weights import TENSORS
 
 SIZES = {"femi": 224, "erlich": 500}
 HELD_OUT = 0.2
@@ -39,12 +40,12 @@ def masked_frames(step: Step[SegmentSettings]) -> pd.DataFrame:
 def train(step: Step[SegmentSettings]) -> None:
     settings, frames = step.settings, masked_frames(step)
     assert settings.method != "shipped"
-    design = Design(network=settings.method, size=settings.size or SIZES[settings.method])
+    design = SegmenterConfig(network=settings.method, size=settings.size or SIZES[settings.method])
 
     def prepared(frame: Any) -> np.ndarray:
-        grey = read_picture(step.store, frame).grey
+        grey = read_frame(step.store, frame).grey
         assert grey is not None
-        return example(design, grey, imaging.unpack(frame.png))
+        return example(design, grey, imaging.decode_stored(frame.png))
 
     examples = np.stack(list(step.store.each(prepared, frames.itertuples())))
     groups = sorted(set(frames["group"]), key=lambda group: seeded_share(group, f"masks {settings.seed}"))
@@ -54,7 +55,7 @@ def train(step: Step[SegmentSettings]) -> None:
     for loss in losses:
         torch.manual_seed(settings.seed)
         segmenter = Segmenter(design, settings.start())
-        learn(segmenter, torch.from_numpy(examples), held_out, loss, settings, f"{step.name} ({loss})")
+        fit_segmenter(segmenter, torch.from_numpy(examples), held_out, loss, settings, f"{step.name} ({loss})")
         batches = in_batches(examples[held_out, 0].astype(np.float32), settings.batch)
         probabilities = np.concatenate([segmenter.probabilities(list(batch)) for batch in batches])
         measured[loss] = measures(probabilities, examples[held_out, 1] > 0.5)

@@ -9,15 +9,15 @@ import torch
 import typer
 
 from embryoflow.components.segment.drawn import drawn_example
-from embryoflow.components.segment.learn import example, learn
 from embryoflow.components.segment.spec import SHIPPED
-from embryoflow.shared.devices import device
+from embryoflow.components.segment.train import example, fit_segmenter
 from embryoflow.shared.imaging import BadFrame
-from embryoflow.shared.progress import cores
-from embryoflow.shared.segmenter import Design, Segmenter
+from embryoflow.shared.models.segmenter import Segmenter, SegmenterConfig
+from embryoflow.shared.parallel import cores
 from embryoflow.shared.settings import Training
+from embryoflow.shared.training.devices import device
 
-DESIGN = Design(network="small", size=128)
+DESIGN = SegmenterConfig(network="small", size=128)
 
 
 def _draw(seed: int) -> np.ndarray | None:
@@ -33,7 +33,7 @@ def rebuild(output: Path = SHIPPED, pictures: int = 50_000, epochs: int = 30) ->
     torch.manual_seed(0)
     segmenter = Segmenter(DESIGN)
     training = Training(rate=4e-3, batch=128, epochs=epochs, patience=epochs, decay="cosine", weight_decay=0.05)
-    history = learn(segmenter, examples, np.arange(len(examples)) % 40 == 0, "bce", training, "segmenter")
+    history = fit_segmenter(segmenter, examples, np.arange(len(examples)) % 40 == 0, "bce", training, "segmenter")
     segmenter.save(output)
     print(f"Wrote {output}; loss on held-out drawings {min(epoch.validation for epoch in history):.4f}")
 

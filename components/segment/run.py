@@ -3,9 +3,9 @@
 import json
 
 from embryoflow.components.segment.spec import SHIPPED, SegmentSettings
-from embryoflow.shared.patients import SEEN_FILE
+from embryoflow.shared.models.weights import TENSORS
+from embryoflow.shared.patients.fingerprints import SEEN_FILE, patients_seen
 from embryoflow.shared.step import Step
-from embryoflow.shared.weights import TENSORS, patients_seen
 
 
 def run(step: Step[SegmentSettings]) -> None:

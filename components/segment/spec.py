@@ -5,11 +5,11 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from embryoflow.shared import weights
-from embryoflow.shared.artifact import checksum
+from embryoflow.shared.models import weights
 from embryoflow.shared.settings import Training
 from embryoflow.shared.step import Component
-from embryoflow.shared.store import Store
+from embryoflow.shared.storage.artifact import checksum
+from embryoflow.shared.storage.store import Store
 
 SHIPPED = Path(__file__).with_name("shipped.safetensors")
 INCEPTION = "inception_v3.tv_in1k"

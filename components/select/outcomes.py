@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.select.frames import NO_HOURS
-from embryoflow.components.select.labels import read_label
-from embryoflow.components.select.samples import Funnel, Study
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.patients import VALIDATION, may_learn_from
-from embryoflow.shared.task import ANEUPLOID, DISCARDED, HARD_DISCARDED, KIDN, KIDP, KIDU, Label, Outcomes
+from embryoflow.shared.patients.parts import VALIDATION, may_learn_from
+from embryoflow.shared.tasks.frames import NO_HOURS
+from embryoflow.shared.tasks.labels import Label, read_label
+from embryoflow.shared.tasks.outcomes import ANEUPLOID, DISCARDED, HARD_DISCARDED, KIDN, KIDP, KIDU, Outcomes
+from embryoflow.shared.tasks.study import Funnel, Study
 
 
 def groups(name: str, outcomes: Outcomes, labels: pd.DataFrame, embryos: pd.Index) -> pd.Series:

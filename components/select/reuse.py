@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from embryoflow.shared import seen
 from embryoflow.shared.errors import Problems
-from embryoflow.shared.patients import may_learn_from
-from embryoflow.shared.weights import find, patients_seen
+from embryoflow.shared.models.weights import find
+from embryoflow.shared.patients import seen
+from embryoflow.shared.patients.fingerprints import patients_seen
+from embryoflow.shared.patients.parts import may_learn_from
 
 
 def has_seen_patients(reused: Sequence[str]) -> bool:

@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 
 from embryoflow.components.select import reuse
-from embryoflow.components.select.frames import central_frames, with_planes
 from embryoflow.components.select.outcomes import outcome_table, outside_scores, testable
-from embryoflow.components.select.samples import Funnel, Study, require_learnable, task_samples
+from embryoflow.components.select.samples import require_learnable, task_samples
 from embryoflow.components.select.spec import SelectSettings
-from embryoflow.shared import copies, tables
+from embryoflow.shared.data import tables
 from embryoflow.shared.errors import Problems
-from embryoflow.shared.patients import may_learn_from
+from embryoflow.shared.patients import copies
+from embryoflow.shared.patients.parts import may_learn_from
 from embryoflow.shared.step import Step
+from embryoflow.shared.tasks.frames import central_frames, with_planes
+from embryoflow.shared.tasks.study import Funnel, Study
 
 
 @dataclass

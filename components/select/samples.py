@@ -1,54 +1,17 @@
 """Each task's samples, and the reasons why embryos have none."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.select.frames import NO_HOURS, STACK, task_frames
-from embryoflow.components.select.labels import read_label
 from embryoflow.shared import imaging
+from embryoflow.shared.data.text import plain
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.patients import EXTERNAL, TEST, fold_of, group_names, may_learn_from, trains
+from embryoflow.shared.patients.parts import EXTERNAL, TEST, fold_of, may_learn_from, trains
 from embryoflow.shared.settings import Cropping
-from embryoflow.shared.task import Label, Task
-from embryoflow.shared.text import plain
-
-
-@dataclass(frozen=True)
-class Study:
-    """All that is known before training. `subjects` has a row for each embryo; its `patient` is the split's group."""
-
-    subjects: pd.DataFrame
-    central: pd.DataFrame
-    labels: pd.DataFrame
-    stages: pd.DataFrame
-    masks: pd.DataFrame
-
-    @staticmethod
-    def subjects_of(embryos: pd.DataFrame, split: pd.DataFrame) -> pd.DataFrame:
-        parts = split[["embryo", "part"]].assign(patient=group_names(split))
-        return embryos.drop(columns="patient").merge(parts)
-
-
-class Funnel:
-    """Counts the embryos that each requirement leaves out."""
-
-    def __init__(self, subjects: pd.DataFrame) -> None:
-        self.embryos = pd.Index(subjects["embryo"])
-        self.lost: dict[str, int] = {}
-
-    def require(self, having: pd.Index | pd.Series, reason: str) -> None:
-        kept = self.embryos.isin(having.unique())
-        if not kept.all():
-            self.lost[reason] = int((~kept).sum())
-        self.embryos = self.embryos[kept]
-
-    def of(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table[table["embryo"].isin(self.embryos)]
-
-    def __str__(self) -> str:
-        return some(f"{count:,} with {reason}" for reason, count in self.lost.items()) or "none"
+from embryoflow.shared.tasks.frames import NO_HOURS, STACK, task_frames
+from embryoflow.shared.tasks.labels import Label, read_label
+from embryoflow.shared.tasks.study import Funnel, Study
+from embryoflow.shared.tasks.task import Task
 
 
 def _by_label(name: str, task: Task, study: Study, funnel: Funnel) -> pd.DataFrame:
@@ -118,7 +81,9 @@ def _by_masks(task: Task, study: Study, funnel: Funnel, cropping: Cropping) -> p
     funnel.require(samples["embryo"], f"no usable frame with masks of {some(task.masks)}")
 
     def cropped(png: bytes, box: list[int]) -> bytes:
-        return imaging.png(imaging.square_crop(imaging.unpack(png), box, cropping.size, cropping.margin, fill=False))
+        return imaging.png(
+            imaging.square_crop(imaging.decode_stored(png), box, cropping.size, cropping.margin, fill=False)
+        )
 
     samples = samples.assign(
         target=np.nan, frames=samples["frame"].to_numpy()[:, None].tolist(), sample=samples["moment"].astype("str")

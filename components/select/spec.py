@@ -1,11 +1,13 @@
 """select: the frames and targets of each task. It refuses a task that cannot be learned, before any training."""
 
-from embryoflow.shared.artifact import digest
+from embryoflow.shared.models.weights import find
+from embryoflow.shared.patients.fingerprints import patients_seen
 from embryoflow.shared.settings import Cropping, Settings
 from embryoflow.shared.step import Component
-from embryoflow.shared.store import Store
-from embryoflow.shared.task import Outcomes, Task
-from embryoflow.shared.weights import find, patients_seen
+from embryoflow.shared.storage.artifact import digest
+from embryoflow.shared.storage.store import Store
+from embryoflow.shared.tasks.outcomes import Outcomes
+from embryoflow.shared.tasks.task import Task
 
 
 class SelectSettings(Settings):

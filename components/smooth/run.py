@@ -6,10 +6,10 @@ import pandas as pd
 
 from embryoflow.components.smooth.integrate import at_hour, moving_average, theta
 from embryoflow.components.smooth.spec import SmoothSettings
-from embryoflow.shared import tables
-from embryoflow.shared.patients import VALIDATION, may_learn_from, scored_by, trains
+from embryoflow.shared.data import tables
+from embryoflow.shared.patients.parts import VALIDATION, may_learn_from, scored_by, trains
 from embryoflow.shared.step import Step
-from embryoflow.shared.task import KIDN, KIDP
+from embryoflow.shared.tasks.outcomes import KIDN, KIDP
 
 CURVE_EVERY = 6  # hours, so that 72 and 114 are among them
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from embryoflow.shared import copies
-from embryoflow.shared.groups import join, refuse_runaway
-from embryoflow.shared.pictures import measure
-from embryoflow.shared.store import Store
+from embryoflow.shared.frames.reader import measure
+from embryoflow.shared.patients import copies
+from embryoflow.shared.patients.groups import join, refuse_runaway
+from embryoflow.shared.storage.store import Store
 
 PLACEHOLDER, WITHDRAWN = "placeholder", "withdrawn"
 MIN_FILMS = 3  # of different families, that hold a placeholder among pictures of their own

@@ -7,13 +7,15 @@ import pandas as pd
 
 from embryoflow.components.split import pictures
 from embryoflow.components.split.spec import SplitSettings
-from embryoflow.shared import copies, sheets, tables
+from embryoflow.shared.data import sheets, tables
+from embryoflow.shared.data.names import match
+from embryoflow.shared.data.text import plain
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.names import match
-from embryoflow.shared.patients import EXTERNAL, TEST, fold_of, seeded_share, spelling
+from embryoflow.shared.patients import copies
+from embryoflow.shared.patients.identity import spelling
+from embryoflow.shared.patients.parts import EXTERNAL, TEST, fold_of, seeded_share
 from embryoflow.shared.step import Step
-from embryoflow.shared.store import Store
-from embryoflow.shared.text import plain
+from embryoflow.shared.storage.store import Store
 
 TRAINING = ("train", "training", "val", "validation")  # in a given split: any fold
 

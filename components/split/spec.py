@@ -7,7 +7,7 @@ from pydantic import Field
 
 from embryoflow.shared.settings import Settings
 from embryoflow.shared.step import Component
-from embryoflow.shared.store import Store
+from embryoflow.shared.storage.store import Store
 
 
 class SplitSettings(Settings):
@@ -20,7 +20,7 @@ class SplitSettings(Settings):
 def _outside(settings: SplitSettings, store: Store) -> str:
     if settings.file is None:
         return ""
-    from embryoflow.shared.sheets import read_file
+    from embryoflow.shared.data.sheets import read_file
 
     return hashlib.sha256(read_file(store, settings.file)).hexdigest()
 

@@ -15,7 +15,8 @@ from embryoflow.components.toy.spec import ToySettings
 from embryoflow.shared import imaging
 from embryoflow.shared.drawing.embryo import Specimen
 from embryoflow.shared.drawing.microscope import Scene, photograph
-from embryoflow.shared.progress import cores, progress
+from embryoflow.shared.parallel import cores
+from embryoflow.shared.progress import progress
 from embryoflow.shared.step import Step
 
 HOURS = range(32, 121, 8)

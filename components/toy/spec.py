@@ -16,3 +16,6 @@ class ToySettings(Settings):
 
 
 COMPONENT = Component(ToySettings)
+
+
+TOY = "toy:"  # a path that starts so is inside the toy's export

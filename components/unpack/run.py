@@ -3,10 +3,10 @@
 import pandas as pd
 
 from embryoflow.components.unpack.spec import UnpackSettings
-from embryoflow.shared import tables
+from embryoflow.shared.data import tables
+from embryoflow.shared.frames.video import list_videos, unpack_video
 from embryoflow.shared.progress import progress
 from embryoflow.shared.step import Step
-from embryoflow.shared.video import list_videos, unpack_video
 
 
 def run(step: Step[UnpackSettings]) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from embryoflow import components
 from embryoflow.pipelines import api
-from embryoflow.pipelines.site import Site
+from embryoflow.pipelines.config.site import Site
 from tests.support import command, run_here, table, write
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from embryoflow.pipelines import api
-from embryoflow.pipelines.site import Site
+from embryoflow.pipelines.config.site import Site
 from embryoflow.shared.errors import EmbryoflowError
 from tests.support import run_here, table
 
@@ -42,7 +42,7 @@ def site_of(folder):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_released_model_gives_the_scores_that_it_gave(released, monkeypatch, model):
-    monkeypatch.setattr("embryoflow.shared.devices.has_bfloat16", lambda: False)
+    monkeypatch.setattr("embryoflow.shared.training.devices.has_bfloat16", lambda: False)
     (export,) = released.glob("store/steps/toy/*/*/export")
     for clinic in ("north", "south"):
         stored = pd.read_csv(released / f"scores/{model.replace('/', '.')}.{clinic}.csv", dtype={"sample": "str"})

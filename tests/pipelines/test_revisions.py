@@ -22,8 +22,8 @@ import pandas as pd
 from safetensors.torch import load
 
 from embryoflow import components
-from embryoflow.pipelines.site import Site
-from embryoflow.pipelines.steps import component_of
+from embryoflow.pipelines.config.site import Site
+from embryoflow.pipelines.graph import component_of
 from embryoflow.shared import imaging
 from tests.support import blastocyst, run_here, run_in
 
@@ -49,7 +49,7 @@ def text(value):
 
 
 def of_pictures(files):
-    pictures = [imaging.unpack(data) for data in files]
+    pictures = [imaging.decode_stored(data) for data in files]
     sharpness = [np.abs(np.diff(picture.astype(float))).mean() for picture in pictures]
     return {"grey": numbers(np.concatenate([it.ravel() for it in pictures])), "sharpness": numbers(sharpness)}
 
@@ -105,7 +105,7 @@ def summaries(folder):
     for seed in range(3):
         writer.write(blastocyst(seed))
     writer.release()
-    with patch("embryoflow.shared.devices.has_bfloat16", lambda: False):
+    with patch("embryoflow.shared.training.devices.has_bfloat16", lambda: False):
         study = run_here(folder / "study.toml", Site(store=str(folder / "store")))
         video = run_in(folder / "video", "layout = 'video'\nstart_hours = 1\ninterval_minutes = 60", until="unpack")
     found = {}

@@ -1,0 +1,102 @@
+"""Anyone's predictions, read and checked for `embryoflow compare`."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from embryoflow.components.evaluate.spec import ReportedKind
+from embryoflow.shared.data import sheets, tables
+from embryoflow.shared.data.text import plain
+from embryoflow.shared.errors import EmbryoflowError, Problems, some, suggest
+from embryoflow.shared.patients.identity import spelling
+from embryoflow.shared.patients.parts import EXTERNAL, TEST, VALIDATION
+from embryoflow.shared.storage.store import Store
+from embryoflow.shared.tasks.outcomes import KIDP
+from embryoflow.shared.tasks.task import ANY_DISH, SAME_DISH
+
+REQUIRED = tables.PREDICTIONS.names[:7]
+NUMERIC = [field.name for field in tables.PREDICTIONS if field.type == tables.REAL]
+MAX_CLASSES = 20
+
+
+def _from_parquet(path: Path) -> tuple[pd.DataFrame, pd.Series]:
+    try:
+        table = pd.read_parquet(path).rename(columns=plain).reset_index(drop=True)
+    except (OSError, ValueError) as error:
+        raise EmbryoflowError(f"{path} cannot be read as Parquet: {error}") from error
+    return table, f"{path.name}, row " + (table.index.to_series() + 1).astype("str")
+
+
+def read_predictions(path: Path, encoding: str = "utf-8-sig") -> pd.DataFrame:
+    """A row with no prediction was not scored. Rows are of test patients unless `part` says otherwise."""
+    if path.suffix.lower() == ".parquet":
+        table, origins = _from_parquet(path)
+        headings = list(table)
+    else:
+        sheet = sheets.read_sheet(Store("/"), str(path.resolve()), "prediction", encoding)
+        table = pd.DataFrame({name: sheet.column(name) for name in tables.PREDICTIONS.names if sheet.has(name)})
+        origins, headings = sheet.origins(), sheet.header
+    Problems(
+        f'{path.name} has no column "{name}". {suggest(name, headings)}' for name in REQUIRED if name not in table
+    ).raise_any()
+    table, problems = table.reindex(columns=tables.PREDICTIONS.names), Problems()
+    for name in table:
+        with problems.gather():
+            if name not in NUMERIC:
+                table[name] = table[name].astype("str").str.strip().replace("", np.nan)
+            elif not pd.api.types.is_numeric_dtype(table[name]):
+                table[name] = sheets.numbers(table[name].astype("str").fillna(""), origins, name)
+    problems.raise_any()
+    table = table.astype(dict.fromkeys(NUMERIC, float)).dropna(subset="prediction")
+    table["part"] = table["part"].fillna(TEST).str.lower()
+    faults = {f'has no "{name}"': table[name].isna() for name in REQUIRED[:5]}
+    faults[f"has a part that is not {TEST}, {EXTERNAL} or {VALIDATION}"] = ~table["part"].isin(
+        [TEST, EXTERNAL, VALIDATION]
+    )
+    faults["has an infinite number"] = np.isinf(table[NUMERIC]).any(axis=1)
+    faults["repeats an earlier row's task, model, fold and embryo; tell them apart with a `sample` column"] = (
+        table.duplicated(["task", "model", "fold", "embryo", "sample"])
+    )
+    samples = table.groupby(["task", "embryo", "sample"], dropna=False)
+    for name in ("target", "patient", "part"):
+        faults[f"gives its embryo another {name} than an earlier row"] = table[name].notna() & (
+            table[name] != samples[name].transform("first")
+        )
+    who = [table["task"], table["patient"].map(spelling, "ignore")]
+    validated = (table["part"] == VALIDATION).groupby(who, dropna=False).transform("any")
+    faults["tests a patient who is also in validation"] = validated & (table["part"] != VALIDATION)
+    Problems(
+        f"{origins[rows].iloc[0]} {fault} ({rows.sum():,} rows in all)."
+        for fault, found in faults.items()
+        if (rows := found.reindex(origins.index, fill_value=False)).any()
+    ).raise_any()
+    if table.empty:
+        raise EmbryoflowError(f"{path.name} has no predictions.")
+    return table.assign(fold=pd.factorize(table["fold"], sort=True)[0])
+
+
+def kind_of(task: str, rows: pd.DataFrame, told: ReportedKind | None) -> ReportedKind:
+    """Targets of 0 and 1 are binary, a few whole numbers are ordered classes, and others are regression."""
+    targets = rows["target"][rows["part"] != VALIDATION].dropna().unique()
+    if not len(targets):
+        raise EmbryoflowError(f"The task {task} has no test row with a target.")
+    binary, whole = set(targets) <= {0, 1}, (targets % 1 == 0).all()
+    fitting: dict[ReportedKind, bool] = {
+        "components": rows["overlap"].notna().all(),
+        "witnessing": binary and (told == "witnessing" or rows["group"].isin([ANY_DISH, SAME_DISH]).any()),
+        "rounds": binary and (rows["group"] == KIDP).any(),
+        "binary": binary,
+        "stage": whole and np.ptp(targets) < MAX_CLASSES,
+        "regression": True,
+    }
+    if not told and len(targets) == 2 and whole and not binary and not fitting["components"]:
+        raise EmbryoflowError(
+            f"The targets of {task} are {some(f'{target:g}' for target in np.sort(targets))}. If they code an outcome, "
+            "write them as 0 and 1, with 1 for the event. If they are grades, give --kind stage or regression."
+        )
+    if told and not fitting[told]:
+        raise EmbryoflowError(
+            f"The task {task} cannot be of the kind {told}: its targets are {some(np.sort(targets))}."
+        )
+    return told or next(kind for kind, fits in fitting.items() if fits)

@@ -1,0 +1,58 @@
+"""What a report is made of, and its HTML."""
+
+from base64 import b64encode
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+DISCLAIMER = "embryoflow is research software, not a medical device."
+
+
+@dataclass(frozen=True)
+class Figure:
+    caption: str
+    data: bytes
+    wide: bool = False
+
+    @property
+    def url(self) -> str:
+        kind = "png" if self.data[1:4] == b"PNG" else "jpeg"
+        return f"data:image/{kind};base64,{b64encode(self.data).decode()}"
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    cells: pd.DataFrame  # of text
+    folded: bool = False
+
+
+@dataclass
+class Section:
+    title: str
+    paragraphs: list[str] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    pictures: list[Figure] = field(default_factory=list)
+    listing: str = ""
+
+
+def render(
+    title: str, synthetic: bool, findings: list[tuple[str, str]], headline: Table, sections: list[Section]
+) -> str:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return templates.get_template("report.html").render(
+        title=title,
+        synthetic=synthetic,
+        findings=findings,
+        headline=headline,
+        sections=sections,
+        disclaimer=DISCLAIMER,
+    )

@@ -1,0 +1,83 @@
+"""Training one model a fold, and choosing among settings by the validation folds alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, product
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from embryoflow.components.finetune.batches import BatchLoader
+from embryoflow.components.finetune.spec import FinetuneSettings
+from embryoflow.shared.models.backbone import clear_caches
+from embryoflow.shared.models.heads import TunedModel
+from embryoflow.shared.patients.parts import fold_of, trains
+from embryoflow.shared.settings import Schedule, Training
+from embryoflow.shared.tasks.task import Task
+from embryoflow.shared.training.loop import fit, shuffled_batches
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One point of the grid."""
+
+    setting: str
+    batches: BatchLoader
+    models: list[nn.Module]
+    history: pd.DataFrame
+
+    @property
+    def score(self) -> float:
+        return self.history.groupby("fold")["validation"].min().mean()
+
+
+def usual_batch(task: Task) -> int:
+    return 144 if task.kind == "witnessing" else 8 if task.video or task.kind == "components" else 32
+
+
+def grid(settings: FinetuneSettings) -> Iterator[Training]:
+    search = settings.search
+    schedule = search.model_dump(include=set(Schedule.model_fields))
+    for rate, batch, optimizer in product(search.rate, search.batch or [usual_batch(settings.task)], search.optimizer):
+        yield Training(rate=rate, batch=batch, optimizer=optimizer, **schedule)
+
+
+def train_fold(
+    fold: int, batches: BatchLoader, training: Training, settings: FinetuneSettings, label: str
+) -> tuple[nn.Module, pd.DataFrame]:
+    samples, learner = batches.samples, batches.learner
+    rows = np.flatnonzero(trains(fold, samples["part"]))
+    # The same validation batches at every point of the grid, since a triplet loss depends on them.
+    held_out = np.flatnonzero(samples["part"] == fold_of(fold))
+    validation = shuffled_batches(held_out, usual_batch(settings.task), np.random.default_rng(0))
+    size = max(2, training.batch // 2) if settings.task.kind == "witnessing" else training.batch
+    torch.manual_seed(training.seed + fold)
+    model = learner.build(samples["target"].iloc[rows].mean())
+    if isinstance(model, TunedModel) and model.pooled:
+        some = islice(shuffled_batches(rows, size, np.random.default_rng(0)), 100)
+        model.standardiser.fit(torch.cat([batches.take(chosen).inputs for chosen in some]))
+
+    def loss(chosen: np.ndarray) -> Tensor:
+        batch = batches.take(chosen, model.training)
+        return learner.loss(model(batch.inputs, batch.ages), batch.target, settings.search)
+
+    history = fit(
+        model,
+        training.model_copy(update={"seed": training.seed + fold}),
+        lambda random: map(loss, shuffled_batches(rows, size, random)),
+        lambda: float(sum(len(chosen) * loss(chosen) for chosen in validation)) / len(held_out),
+        f"{label}, fold {fold}",
+    )
+    clear_caches(model)
+    return model.cpu(), pd.DataFrame(history).assign(fold=fold)
+
+
+def trials(batches: BatchLoader, settings: FinetuneSettings, label: str) -> Iterator[Trial]:
+    for training in grid(settings):
+        blocks = batches.learner.description.blocks
+        setting = f"blocks {blocks}, rate {training.rate:g}, batch {training.batch}, {training.optimizer}"
+        trained = [train_fold(fold, batches, training, settings, label) for fold in range(settings.folds)]
+        models, histories = zip(*trained, strict=True)
+        yield Trial(setting, batches, list(models), pd.concat(histories).assign(setting=setting))

@@ -1,0 +1,89 @@
+"""One head for each window of hours, on a backbone's maps or on its stored vectors."""
+
+import copy
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from embryoflow.components.rank.spec import RankSettings
+from embryoflow.shared.models.backbone import Backbone, Standardiser, to_channels_last
+from embryoflow.shared.models.encoders import Architecture, read_tensors
+from embryoflow.shared.models.weights import DESCRIPTION
+from embryoflow.shared.storage.artifact import FORMAT, Record
+from embryoflow.shared.training.devices import autocast, device
+
+
+class RankerConfig(Record):
+    format: int = FORMAT
+    ranking: RankSettings
+    architecture: Architecture
+
+
+def head_count(settings: RankSettings) -> int:
+    return math.ceil((settings.hours[1] - settings.hours[0]) / settings.window)
+
+
+def head_of(hours: np.ndarray, settings: RankSettings) -> np.ndarray:
+    """The last hour belongs to the last head."""
+    return np.minimum((hours - settings.hours[0]) // settings.window, head_count(settings) - 1).astype(int)
+
+
+class Residual(nn.Sequential):
+    def __init__(self, width: int) -> None:
+        super().__init__(nn.Conv2d(width, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, width, 3, padding=1))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return F.relu(maps + super().forward(maps))
+
+
+def head(inputs: int, width: int, on_maps: bool) -> nn.Sequential:
+    """The paper's: a convolution, two residual blocks, two dense layers. On vectors, the dense layers alone."""
+    layers: list[nn.Module] = []
+    if on_maps:
+        layers += [nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU(), Residual(width), Residual(width)]
+        layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(width if on_maps else inputs, width), nn.ReLU(), nn.Linear(width, 1))
+
+
+class Ranker(nn.Module):
+    """Scores frozen features. A head that no training frame has reached answers NaN."""
+
+    taught: Tensor
+
+    def __init__(self, backbone: Backbone, settings: RankSettings) -> None:
+        super().__init__()
+        self.top, self.through, self.on_maps = copy.deepcopy(backbone.top), backbone.through, backbone.blocks != 0
+        first = head(backbone.width, settings.width, self.on_maps)
+        # Scores at different hours are compared and averaged, so all heads start as one function.
+        self.heads = nn.ModuleList(copy.deepcopy(first) for _ in range(head_count(settings)))
+        self.register_buffer("taught", torch.zeros(len(self.heads), dtype=torch.bool))
+        self.standardiser = Standardiser(backbone.width)
+        to_channels_last(self.to(device()))
+
+    def forward(self, frozen: Tensor, heads: np.ndarray) -> Tensor:
+        """`heads` must be sorted. Only a frame's own head runs."""
+        features = self.through(self.top, frozen) if self.on_maps else self.standardiser(frozen[:, 0])
+        used, counts = np.unique(heads, return_counts=True)
+        with autocast("auto" if self.on_maps else "float32"):
+            scores = [
+                self.heads[own](some) for own, some in zip(used.tolist(), features.split(counts.tolist()), strict=True)
+            ]
+        return torch.cat(scores)[:, 0].float()
+
+    @torch.no_grad()
+    def score(self, frozen: Tensor, heads: np.ndarray) -> np.ndarray:
+        return self(frozen, heads).where(self.taught[heads], torch.nan).cpu().numpy()
+
+
+def load(folder: Path) -> tuple[RankerConfig, Backbone, list[Ranker]]:
+    """A finished round, ready for inference."""
+    description = RankerConfig.model_validate_json((folder / DESCRIPTION).read_text())
+    backbone = Backbone.load(folder, description.architecture, description.ranking.model, description.ranking.blocks)
+    rankers = [Ranker(backbone, description.ranking).eval() for _ in range(description.ranking.folds)]
+    for fold, ranker in enumerate(rankers):
+        ranker.load_state_dict(read_tensors(folder / f"fold{fold}.safetensors"))
+    return description, backbone, rankers

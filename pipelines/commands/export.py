@@ -1,0 +1,118 @@
+"""A finished run's result files and models, in a folder."""
+
+import io
+import json
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+from embryoflow.pipelines.commands import outputs
+from embryoflow.pipelines.commands.model_card import model_card
+from embryoflow.pipelines.engine.runs import Run
+from embryoflow.pipelines.engine.secret import own_key
+from embryoflow.pipelines.graph import Node
+from embryoflow.pipelines.inference.bundle import SCORING, scoring_of
+from embryoflow.shared.data.csv_text import as_csv
+from embryoflow.shared.data.text import without_paths
+from embryoflow.shared.frames.video import AT
+from embryoflow.shared.imaging import OK
+from embryoflow.shared.models.weights import CARD, CONFIG, DESCRIPTION
+from embryoflow.shared.patients import copies, seen
+from embryoflow.shared.patients.fingerprints import SEEN_FILE, patients_seen
+from embryoflow.shared.patients.identity import group_names
+from embryoflow.shared.patients.parts import may_learn_from
+from embryoflow.shared.storage.artifact import Artifact
+
+RESULTS = ("report", "metrics", "comparisons", "predictions", "curves")
+
+
+def _copy(artifact: Artifact, folder: Path) -> None:
+    """Without the output's own folder name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in artifact.names:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            shutil.copyfile(artifact.fetch(Path(scratch), name), folder / name.rpartition("/")[2])
+
+
+def _export_model(run: Run, node: Node, folder: Path, metrics: pd.DataFrame) -> None:
+    """Of a finetune step, or of a smooth step with the rank step before it."""
+    trainer = node if node.component == "finetune" else run.node(node.inputs["scores"].steps[0])
+    folder = folder / "models" / node.settings["task_name"] / node.settings["model_name"].replace(" ", "-")
+    _copy(run.artifact((trainer.name,), "model"), folder)
+    _copy(run.artifact(("segment",), "segmenter"), folder / "segmenter")
+    (folder / SCORING).write_text(scoring_of(run, node, folder).model_dump_json(indent=2), "utf-8")
+    if node.component == "smooth":
+        for output in ("teacher", "theta"):
+            tables = folder.parents[2] / "rounds" / folder.parent.name
+            tables.mkdir(parents=True, exist_ok=True)
+            (tables / f"{folder.name}-{output}.csv").write_text(
+                as_csv(run.artifact((node.name,), output).table()), "utf-8"
+            )
+    (folder / CARD).write_text(model_card(run, node, trainer, metrics), "utf-8")
+
+
+def _of_all_shards(run: Run, component: str, output: str) -> Artifact:
+    return run.artifact(tuple(node.name for node in run.plan.nodes if node.component == component), output)
+
+
+def _left_out(run: Run) -> pd.DataFrame:
+    """Lists what ingest did not use, and the frames that have no crop."""
+    found = [run.artifact(("ingest",), "left_out").table()]
+    parts = zip(
+        _of_all_shards(run, "crop", "boxes").parts(), run.artifact(("ingest",), "frames").parts(["path"]), strict=True
+    )
+    for boxes, files in parts:
+        refused = boxes.join(files)[boxes["status"] != OK]
+        in_video = refused["embryo"] + ", frame " + refused["moment"].astype("str")
+        item = refused["path"].mask(refused["path"].str.contains(AT), in_video)
+        found.append(pd.DataFrame({"subject": "frames", "reason": refused["status"], "item": item}))
+    return pd.concat(found)
+
+
+def _make_anonymous(run: Run, folder: Path) -> None:
+    """Takes the paths out of the weights' settings, and the IDs out of their lists of patients."""
+    for path in (*folder.rglob(DESCRIPTION), *folder.rglob(CONFIG)):
+        path.write_text(json.dumps(without_paths(json.loads(path.read_bytes())), indent=2), "utf-8")
+    lists = {path: patients_seen(path.parent) for path in folder.rglob(SEEN_FILE)}
+    if not any(lists.values()):
+        return
+    split = run.artifact(("split",), "split").table()
+    training = split[may_learn_from(split["part"])].merge(run.artifact(("ingest",), "embryos").table())
+    frames = copies.usable(_of_all_shards(run, "crop", "boxes"), [])
+    frames = copies.sample(frames[frames["embryo"].isin(training["embryo"])], seen.MAX_PICTURES)
+    pictures, key = copies.read_sketches(_of_all_shards(run, "normalize", "sketches"), frames), own_key()
+    exported = cache(lambda entries: json.dumps(seen.for_export(list(entries), training, pictures, key)))
+    for path, entries in lists.items():
+        path.write_text(exported(tuple(entries)), "utf-8")
+
+
+def _write(run: Run, folder: Path) -> None:
+    for output in RESULTS:
+        _copy(run.artifact(("evaluate",), output), folder)
+    split = run.artifact(("split",), "split").table()
+    split = split[["embryo", "patient", "part"]].assign(group=group_names(split))
+    (folder / "split.csv").write_text(as_csv(split), "utf-8")
+    (folder / "left_out.csv").write_text(as_csv(_left_out(run)), "utf-8")
+    metrics = pd.read_csv(
+        io.BytesIO(run.artifact(("evaluate",), "metrics").read()), dtype={"task": "str", "model": "str"}
+    )
+    if run.node("segment").settings["method"] != "shipped":
+        _copy(run.artifact(("segment",), "segmenter"), folder / "segmenter")
+    scorers = [node for node in run.plan.nodes if node.component in ("finetune", "smooth")]
+    list(run.store.each(lambda node: _export_model(run, node, folder, metrics), scorers))
+    for step in (node.name for node in run.plan.nodes if node.component == "pretrain"):
+        for output, name in (("encoder", "timm"), ("huggingface", "huggingface")):
+            if (weights := run.artifact((step,), output)).files:
+                _copy(weights, folder / "encoders" / step.removeprefix("pretrain-") / name)
+
+
+def export_run(run: Run, folder: Path) -> Path:
+    """Replaces an earlier export, and refuses to replace any other file. Returns the report's path."""
+    run.artifact(("evaluate",), "report")  # a run that has none leaves no empty folder
+    with outputs.replacing(folder, "export") as staged:
+        _write(run, staged)
+        _make_anonymous(run, staged)
+    return folder / "report.html"

@@ -1,0 +1,89 @@
+"""A task for each column whose values leave no doubt, and a draft for those that need a word from the user."""
+
+import json
+import re
+from contextlib import suppress
+
+import pandas as pd
+
+from embryoflow.pipelines.commands.init.roles import ID_WORDS, WORDS, has_word, is_dates, words
+from embryoflow.shared.data.text import MISSING, number, plain
+
+MAX_CLASSES = 8
+PAIRS = [("1", "0"), ("yes", "no"), ("y", "n"), ("true", "false"), ("eup", "anu"), ("euploid", "aneuploid")]
+NOT_OUTCOMES = r"date|datum|fecha|dob|born|year|month|well|slide|dish|row|serial|barcode|phone|zip|日期"
+NOT_OUTCOMES += "|case|straw|cane|tank|embryologist|operator|doctor|incubator"
+CODES_FOR_NONE = (-1, -9, -99, -999, 99, 999, 9999)
+
+
+def toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _numbers(values: pd.Series) -> pd.Series | None:
+    with suppress(ValueError):
+        return values.map(number).dropna().astype(float)
+    return None
+
+
+def _is_id_or_date(title: str, values: pd.Series) -> bool:
+    counts_something = "of" in words(title) or has_word(title, "cells?|sacs?|oocytes|eggs|embryos|pn")
+    if values.nunique() <= 2 and not is_dates(values):
+        return False
+    if has_word(title, f"{NOT_OUTCOMES}|{WORDS['age']}") or words(title) == ["embryo"] or is_dates(values):
+        return True
+    if (numbers := _numbers(values)) is None:
+        return False
+    if ("#" in title or has_word(title, f"{ID_WORDS}|mrn")) and not counts_something:
+        return True
+    running = numbers.is_unique and len(numbers) > 10 and numbers.sort_values().diff().median() == 1
+    year = (numbers % 1 == 0).all() and numbers.between(1950, 2100).all()
+    return bool(running or year or numbers.min() >= 10_000)  # a spreadsheet's dates are such numbers
+
+
+def _is_learnable(values: pd.Series, rows: int) -> bool:
+    """A task on a handful of values would stop the whole run."""
+    others = len(values) - values.map(plain).value_counts().iloc[0]
+    return bool(len(values) >= min(40, rows / 2) and others >= min(8, rows // 4))
+
+
+def _keys(values: pd.Series) -> list[str] | None:
+    found = set(values.map(plain)) - MISSING
+    for positive, negative in PAIRS:
+        if found == {positive, negative}:
+            return ['kind = "binary"', f"positive = {toml(positive)}", f"negative = {toml(negative)}"]
+    if len(found) > 1 and found <= set("abcd"):
+        return ['kind = "regression"', "values = { A = 1, B = 2, C = 3, D = 4 }", 'better = "lower"']
+    if (numbers := _numbers(values)) is None:
+        return None
+    rest = numbers[~numbers.isin(CODES_FOR_NONE)]
+    codes = [
+        code for code in CODES_FOR_NONE if code in set(numbers) and (rest.min() >= 0 > code or code > 3 * rest.max())
+    ]
+    kept = set(numbers) - set(codes)
+    if len(kept) <= 2 or kept <= {0, 1, 2}:  # those may be codes for yes, no and unknown
+        return None
+    keys = ['kind = "regression"', 'better = "higher"  # or "lower": which end `score` ranks first']
+    return [*keys, f"ignore = {codes}  # taken to mean that there is no value"] if codes else keys
+
+
+def task_lines(table: pd.DataFrame, filmed: bool) -> list[str]:
+    lines, used = [], set[str]()
+    for place, title in enumerate(table, 1):
+        values = table[title][~table[title].map(plain).isin(MISSING)]
+        if values.empty or _is_id_or_date(title, values):
+            continue
+        name = re.sub(r"[^a-z0-9]+", "_", " ".join(words(title.lower()))).strip("_")[:36]
+        if not name or name in used:
+            name = f"{name or 'task'}_{place}"
+        used.add(name)
+        heading = [f"[tasks.{name}]", f"column = {toml(title)}"]
+        if (keys := _keys(values)) and _is_learnable(values, len(table)):
+            lines += ["", *heading, *keys]
+            if filmed:
+                lines.append("hours = 110  # the frame to use")
+        elif 1 < values.nunique() <= MAX_CLASSES:
+            draft = [f"Found in {toml(title)}: {toml(sorted(values.unique()))}. Sort them to add this task.", *heading]
+            draft += ['kind = "binary"', "positive = []", "negative = []", "ignore = []"]
+            lines += ["", *(f"# {line}" for line in draft)]
+    return lines

@@ -1,0 +1,200 @@
+"""A run in the store: its plan, and how each of its steps ended."""
+
+import secrets
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal, TypeVar
+
+from embryoflow.pipelines.config.recipe import Recipe, as_data
+from embryoflow.pipelines.engine.secret import key_for
+from embryoflow.pipelines.graph import Node, build_graph
+from embryoflow.shared.errors import Damaged, EmbryoflowError, suggest
+from embryoflow.shared.models import weights
+from embryoflow.shared.settings import Resources
+from embryoflow.shared.storage.artifact import FORMAT, Artifact, Manifest, Record
+from embryoflow.shared.storage.store import Store
+
+R = TypeVar("R", bound=Record)
+INTERRUPTED = "It was interrupted."
+
+
+class StartingWeights(Record):
+    """Weights from outside the run."""
+
+    licence: str | None
+    location: str | None = None  # of a copy in the store
+
+
+class Plan(Record):
+    format: int = FORMAT
+    created: datetime
+    recipe: dict[str, Any]
+    nodes: list[Node]
+    wanted: list[str]  # the steps that this run is to finish
+    resources: Resources
+    starts: dict[str, StartingWeights]
+    secret: str | None = None  # the user's key, for a step that runs where her files are not
+    parent: str | None = None
+    forced: list[str] = []  # steps to do again although they are finished
+
+
+class StepStatus(Record):
+    """How a step ended, or that it has begun."""
+
+    status: Literal["running", "done", "cached", "failed"]
+    manifest: str | None = None
+    error: str | None = None
+
+
+class Submission(Record):
+    id: str
+    url: str
+
+
+def manifest_location(attempt: str) -> str:
+    key, _, name = attempt.rpartition("/")
+    return f"{key}/manifests/{name}.json"
+
+
+def _read(kind: type[R], store: Store, location: str) -> R | None:
+    try:
+        return kind.read(store, location)
+    except FileNotFoundError:
+        return None
+
+
+@dataclass
+class Run:
+    store: Store
+    id: str
+    plan: Plan
+    # Of finished steps, whose records do not change.
+    _endings: dict[str, StepStatus] = field(default_factory=dict, repr=False)
+    _manifests: dict[str, Manifest] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def create(cls, store: Store, plan: Plan, name: str | None = None) -> "Run":
+        name = name or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        store.write(f"runs/{name}/plan.json", plan.model_dump_json().encode())
+        return cls(store, name, plan)
+
+    @classmethod
+    def all(cls, store: Store, damaged: dict[str, Damaged]) -> list["Run"]:
+        """Lists the runs, oldest first. Those whose plan cannot be read go into `damaged`."""
+
+        def found(name: str) -> "Run | None":
+            try:
+                return cls.find(store, name)
+            except Damaged as error:
+                damaged[name] = error
+            return None
+
+        return sorted(filter(None, store.each(found, store.folders("runs"))), key=lambda run: run.plan.created)
+
+    @classmethod
+    def find(cls, store: Store, name: str) -> "Run | None":
+        plan = _read(Plan, store, f"runs/{name}/plan.json")
+        return cls(store, name, plan) if plan else None
+
+    @classmethod
+    def open(cls, store: Store, name: str) -> "Run":
+        """`name` may be `last`."""
+        if run := cls.find(store, name):
+            return run
+        damaged: dict[str, Damaged] = {}
+        runs = cls.all(store, damaged)
+        if name == "last" and damaged and not (runs and runs[-1].id > max(damaged)):  # names begin with the time
+            raise damaged[max(damaged)]
+        if name == "last" and runs:
+            return runs[-1]
+        hint = suggest(name, (run.id for run in runs)) if runs else "It has no runs; is it the right folder or --site?"
+        raise EmbryoflowError(f'There is no run "{name}" in {store.root}. {hint}')
+
+    def node(self, name: str) -> Node:
+        nodes = {node.name: node for node in self.plan.nodes}
+        if name not in nodes:
+            raise EmbryoflowError(f'Run {self.id} has no step "{name}". {suggest(name, nodes)}')
+        return nodes[name]
+
+    def ending(self, step: str) -> StepStatus | None:
+        ending = self._endings.get(step) or _read(StepStatus, self.store, f"runs/{self.id}/steps/{step}.json")
+        if ending and ending.manifest:
+            self._endings[step] = ending
+        return ending
+
+    def endings(self) -> dict[str, StepStatus | None]:
+        steps = [node.name for node in self.plan.nodes]
+        return dict(zip(steps, self.store.each(self.ending, steps), strict=True))
+
+    def record(self, step: str, ending: StepStatus) -> None:
+        self.store.write(f"runs/{self.id}/steps/{step}.json", ending.model_dump_json().encode())
+
+    def succeed(self, step: str, status: Literal["done", "cached"], manifest: Manifest) -> None:
+        self.record(step, ending := StepStatus(status=status, manifest=manifest_location(manifest.folder)))
+        self._endings[step], self._manifests[step] = ending, manifest
+
+    def manifest(self, step: str) -> Manifest | None:
+        if step not in self._manifests and (ending := self.ending(step)) and ending.manifest:
+            self._manifests[step] = Manifest.read(self.store, ending.manifest)
+        return self._manifests.get(step)
+
+    def finished(self) -> dict[str, Manifest]:
+        found = self.store.each(lambda node: (node.name, self.manifest(node.name)), self.plan.nodes)
+        return {step: manifest for step, manifest in found if manifest}
+
+    def unfinished(self) -> dict[str, StepStatus | None]:
+        return {step: ending for step, ending in self.endings().items() if not (ending and ending.manifest)}
+
+    def pending(self) -> list[Node]:
+        return [self.node(name) for name in self.unfinished() if name in self.plan.wanted]
+
+    def fail(self, step: str, cause: str) -> None:
+        """The first cause stays: once one rank has failed, the others only say that they were stopped."""
+        if not (ending := self.ending(step)) or ending.status == "running":
+            self.record(step, StepStatus(status="failed", error=cause))
+
+    def end(self, cause: str) -> None:
+        """Nothing more will run. `cause` is for a step that began and left no record of its end."""
+        for step, ending in self.unfinished().items():
+            if ending:
+                self.fail(step, cause)
+        self.store.write(f"runs/{self.id}/ended", b"")
+
+    def is_running(self) -> bool:
+        """As far as the store can tell: a run that was killed has no end on record either."""
+        if any(ending and ending.status == "running" for ending in self.unfinished().values()):
+            return True
+        return bool(self.pending()) and all(entry.name != "ended" for entry in self.store.list(f"runs/{self.id}"))
+
+    def submitted(self, submission: Submission) -> None:
+        self.store.write(f"runs/{self.id}/kubeflow.json", submission.model_dump_json().encode())
+
+    def submission(self) -> Submission | None:
+        return _read(Submission, self.store, f"runs/{self.id}/kubeflow.json")
+
+    def artifact(self, steps: tuple[str, ...], output: str) -> Artifact:
+        manifests = [manifest for step in steps if (manifest := self.manifest(step))]
+        if len(manifests) < len(steps):
+            raise EmbryoflowError(f"Run {self.id} has not finished {' and '.join(steps)}.")
+        return Artifact.of(self.store, manifests, output)
+
+
+def plan_of(recipe: Recipe, resources: Resources, known: dict[str, StartingWeights] | None = None) -> Plan:
+    nodes = build_graph(recipe, resources.shards)
+    return Plan(
+        created=datetime.now(UTC),
+        recipe=as_data(recipe),
+        nodes=nodes,
+        wanted=[node.name for node in nodes],
+        resources=resources,
+        starts={
+            name: (known or {}).get(name) or StartingWeights(licence=weights.licence(weights.find(name)))
+            for name in recipe.outside_weights
+        },
+        secret=key_for(name for name in recipe.outside_weights if name not in (known or {})),
+    )
+
+
+def step_arguments(name: str, run_id: str, store: Store) -> list[str]:
+    endpoint = ["--endpoint", store.endpoint] if store.endpoint else []
+    return ["step", name, "--run-id", run_id, "--store", store.root, *endpoint]

@@ -1,0 +1,70 @@
+"""What an exported model needs, besides its weights, to score embryos far from the run that made it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from embryoflow.components.ingest.spec import CONVENTIONS
+from embryoflow.components.smooth.spec import SmoothSettings
+from embryoflow.pipelines.engine.runs import Run
+from embryoflow.pipelines.graph import Node
+from embryoflow.shared.errors import Damaged, EmbryoflowError
+from embryoflow.shared.models.weights import AGE, DESCRIPTION
+from embryoflow.shared.settings import Cropping
+from embryoflow.shared.storage.artifact import FORMAT, Record, checksum
+from embryoflow.shared.storage.store import Store
+
+SCORING = "scoring.json"
+
+
+class Scoring(Record):
+    format: int = FORMAT
+    cropping: Cropping
+    smoothing: SmoothSettings | None  # of a ranking model
+    conventions: list[dict[str, Any]]  # how each source named its files and columns; no path and no patient
+    checksums: dict[str, str] = {}  # of the weights' files
+
+
+def scoring_of(run: Run, node: Node, folder: Path) -> Scoring:
+    """Describes the model whose weights are in `folder`."""
+    settled = run.artifact(("ingest",), "conventions")
+    as_written = [{key: source[key] for key in CONVENTIONS if key in source} for source in run.plan.recipe["sources"]]
+    return Scoring(
+        cropping=Cropping(**run.plan.recipe.get("crop", {})),
+        smoothing=SmoothSettings(**node.settings) if node.component == "smooth" else None,
+        conventions=json.loads(settled.read()) if settled.files else as_written,
+        checksums={
+            path.relative_to(folder).as_posix(): checksum(path) for path in sorted(folder.rglob("*.safetensors"))
+        },
+    )
+
+
+def read_scoring(folder: Path) -> Scoring:
+    """Reads a model's settings, and makes sure that its files are whole."""
+    if not (folder / SCORING).is_file():
+        raise EmbryoflowError(f"{folder} is not an exported model: it has no {SCORING}. They are in models/TASK/MODEL.")
+    scoring = Scoring.read(Store("/"), str(folder.resolve() / SCORING))
+    for path in (folder / DESCRIPTION, *folder.rglob("*.safetensors"), *(folder / name for name in scoring.checksums)):
+        if not _is_whole(path):
+            raise Damaged(f"{path} is missing or damaged. Copy or export the model again.")
+    for name, expected in scoring.checksums.items():
+        if checksum(folder / name) != expected:
+            raise Damaged(f"{folder / name} is not the file that was exported. Copy or export the model again.")
+    return scoring
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        if path.suffix == ".json":
+            return "architecture" in json.loads(path.read_bytes())
+        with safe_open(path, "numpy"):
+            return True
+    except (FileNotFoundError, ValueError, TypeError, SafetensorError):
+        return False
+
+
+def uses_age(folder: Path) -> bool:
+    description = json.loads((folder / DESCRIPTION).read_bytes())
+    return description.get("task", {}).get("age", False) or description["architecture"]["name"] == AGE

@@ -1,0 +1,62 @@
+"""Handing a run to a Kubeflow Pipelines server, and following it there."""
+
+import io
+import os
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+from kfp import Client
+from kfp_server_api import ApiException
+from urllib3.exceptions import HTTPError
+
+from embryoflow.pipelines.config.site import Kubeflow, Site
+from embryoflow.pipelines.engine.runs import Run, Submission
+from embryoflow.pipelines.graph import Node
+from embryoflow.pipelines.runners.kubeflow.pipeline import compile_pipeline
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.storage.store import CA_FILE
+
+TOKEN = "KFP_TOKEN"
+ENDS = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
+SECONDS_BETWEEN_LOOKS = 5
+
+
+@contextmanager
+def _client(cluster: Kubeflow) -> Iterator[Client]:
+    """Quiet, and with errors in the user's words."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stdout(io.StringIO()):
+            token, ca = os.environ.get(TOKEN), os.environ.get(CA_FILE)
+            yield Client(cluster.host, namespace=cluster.namespace, existing_token=token, ssl_ca_cert=ca)
+    except ApiException as error:
+        remedy = f" Set {TOKEN} to a token for the namespace {cluster.namespace}." if error.status in (401, 403) else ""
+        raise EmbryoflowError(f"{cluster.host} answered {error.status} {error.reason}.{remedy}\n{error.body}") from None
+    except (HTTPError, TimeoutError) as error:
+        raise EmbryoflowError(f"Kubeflow Pipelines did not answer at {cluster.host}: {error}") from None
+
+
+def submit(run: Run, nodes: Sequence[Node], site: Site, name: str | None) -> Submission:
+    assert site.kubeflow
+    cluster, title = site.kubeflow, run.plan.recipe.get("name", "study")
+    with tempfile.TemporaryDirectory(prefix="embryoflow-") as folder, _client(cluster) as client:
+        compile_pipeline(nodes, site, package := Path(folder, "pipeline.yaml"), title, run_id=run.id)
+        experiment = client.create_experiment(cluster.experiment, namespace=cluster.namespace)
+        started = client.run_pipeline(
+            experiment.experiment_id, name or f"{title} {run.id}", str(package), service_account=cluster.service_account
+        )
+    return Submission(id=started.run_id, url=f"{cluster.host.rstrip('/')}/#/runs/details/{started.run_id}")
+
+
+def wait(submission: Submission, cluster: Kubeflow, after_each_look: Callable[[], None]) -> str:
+    """The state in which the run ended."""
+    while True:
+        with _client(cluster) as client:
+            state = client.get_run(submission.id).state
+        after_each_look()
+        if state in ENDS:
+            return state
+        time.sleep(SECONDS_BETWEEN_LOOKS)

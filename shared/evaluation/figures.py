@@ -1,0 +1,136 @@
+"""The report's charts, each as PNG bytes."""
+
+import io
+from collections.abc import Sequence
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import roc_curve
+
+from embryoflow.shared.evaluation.baselines import BASELINES
+
+GREY, BLUE = "#8a939e", "#2f6fb0"
+COLOURS = [BLUE, "#d9822b", "#2e9a6b", "#c0455a", "#7d5bb5", "#7a5a3c", "#d072b4", "#2aa6b8", "#9a9a22", "#222"]
+
+matplotlib.rcParams.update(
+    {
+        "text.parse_math": False,
+        "font.size": 10,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "legend.frameon": False,
+        "legend.fontsize": 9,
+    }
+)
+
+
+def _axes(x: str, y: str, height: float = 3.8) -> Axes:
+    axes = Figure((4.4, height), dpi=130, layout="constrained").subplots()
+    axes.set(xlabel=x, ylabel=y)
+    axes.set_prop_cycle(color=COLOURS)
+    return axes
+
+
+def _png(axes: Axes, legend: bool = False) -> bytes:
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    if legend:
+        figure.legend(loc="outside lower center", ncols=3)
+    figure.savefig(buffer := io.BytesIO(), format="png")
+    return buffer.getvalue()
+
+
+def _short(name: object) -> str:
+    return str(name) if len(str(name)) <= 22 else f"{str(name)[:10]}...{str(name)[-9:]}"
+
+
+def bars(overall: pd.DataFrame, title: str) -> bytes:
+    """Fold mean with its SEM as a thick line, and the bootstrap's interval as a thin one."""
+    axes, places = _axes(title, "", max(2.0, 0.9 + 0.3 * len(overall))), np.arange(len(overall))
+    axes.barh(
+        places,
+        overall["value"],
+        0.62,
+        color=[GREY if model in BASELINES else BLUE for model in overall.index],
+        alpha=0.6,
+    )
+    axes.hlines(places, overall["low"], overall["high"], "black", linewidth=0.8)
+    axes.hlines(places, overall["value"] - overall["sem"], overall["value"] + overall["sem"], "black", linewidth=3.5)
+    axes.set_yticks(places, [_short(model) for model in overall.index])
+    axes.invert_yaxis()
+    return _png(axes)
+
+
+def roc(curves: dict[str, pd.DataFrame], points: pd.DataFrame) -> bytes:
+    axes = _axes("False positive rate", "True positive rate")
+    axes.plot([0, 1], [0, 1], ":", color=GREY)
+    for model, rows in curves.items():
+        axes.plot(*roc_curve(rows["target"], rows["prediction"])[:2], label=_short(model), linewidth=1.3)
+    for model, point in points.iterrows():
+        axes.plot(1 - point["specificity"], point["sensitivity"], "D", label=_short(model))
+    return _png(axes, legend=True)
+
+
+def calibration(curves: dict[str, pd.DataFrame]) -> bytes:
+    axes = _axes("Predicted probability", "Share that is positive")
+    axes.plot([0, 1], [0, 1], ":", color=GREY)
+    for model, rows in curves.items():
+        bins = rows["prediction"].rank(pct=True).mul(np.clip(len(rows) // 20, 2, 10)).apply(np.ceil)
+        axes.plot(
+            *rows.groupby(bins)[["prediction", "target"]].mean().to_numpy().T,
+            "o-",
+            label=_short(model),
+            markersize=4,
+        )
+    return _png(axes, legend=True)
+
+
+def predicted_against_true(rows: pd.DataFrame) -> bytes:
+    axes, span = _axes("True", "Predicted"), [rows["target"].min(), rows["target"].max()]
+    axes.plot(span, span, ":", color=GREY)
+    axes.plot(
+        rows["target"],
+        rows["prediction"],
+        "o",
+        markersize=4,
+        alpha=float(np.clip(50 / len(rows), 0.05, 0.6)),
+        markeredgewidth=0,
+    )
+    return _png(axes)
+
+
+def confusion(rows: pd.DataFrame, names: Sequence[str]) -> bytes:
+    classes = np.arange(len(names)) if names else np.arange(rows["target"].min(), rows["target"].max() + 1)
+    nearest = rows["prediction"].round().clip(classes[0], classes[-1])
+    counts = pd.crosstab(rows["target"], nearest).reindex(index=classes, columns=classes, fill_value=0).to_numpy()
+    shares, axes = counts / counts.sum(axis=1, keepdims=True).clip(1), _axes("Predicted", "True", 3.8)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for (true, predicted), count in np.ndenumerate(counts):
+        if count:
+            ink = "white" if shares[true, predicted] > 0.55 else "black"
+            axes.text(predicted, true, str(count), ha="center", va="center", size=7, color=ink)
+    labels = [_short(name) for name in names] or [f"{value:g}" for value in classes]
+    axes.set_xticks(range(len(classes)), labels, rotation=45 * (len(classes) > 7))
+    axes.set_yticks(range(len(classes)), labels)
+    return _png(axes)
+
+
+def principal_plane(pairs: np.ndarray) -> bytes:
+    axes = _axes("First principal component", "Second")
+    for pair in pairs:
+        (line,) = axes.plot(*pair.T, linewidth=0.8, marker="o", markerfacecolor="white")
+        axes.plot(*pair[1], "o", color=line.get_color())
+    return _png(axes)
+
+
+def lines(table: pd.DataFrame, x: str, y: str) -> bytes:
+    """One line for each row."""
+    axes = _axes(x, y)
+    for name, row in table.iterrows():
+        axes.plot(row.dropna(), marker="o" if len(row) < 30 else "", markersize=3, linewidth=1.2, label=_short(name))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    return _png(axes, legend=True)

@@ -1,0 +1,78 @@
+"""From what was typed in a column to a number for each embryo. Whole values match; none is guessed."""
+
+import re
+from contextlib import suppress
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import model_validator
+
+from embryoflow.shared.data import sheets
+from embryoflow.shared.data.text import MISSING, ambiguous_points, number, plain
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.settings import OneOrMore, Settings
+
+_LETTER = r"[a-d][-+]?(?:/[a-d][-+]?)?"
+GARDNER = re.compile(rf"(?P<expansion>[1-6](?:-[1-6])?) ?(?P<icm>{_LETTER}) ?(?P<te>{_LETTER})")
+
+
+class Label(Settings):
+    """A column of the sheet, read as a number for each embryo."""
+
+    column: str | None = None
+    positive: OneOrMore[str] | None = None
+    negative: OneOrMore[str] | None = None
+    ignore: OneOrMore[str] | None = None
+    values: dict[str, float] = {}
+    grade: Literal["expansion", "icm", "te"] | None = None  # take this part of a Gardner grade
+
+    @model_validator(mode="after")
+    def _lists_are_distinct(self) -> Self:
+        lists = (self.positive, self.negative, self.ignore, self.values)
+        listed = [value for values in lists for value in {plain(value) for value in values or ()}]
+        if repeated := [value for value in listed if listed.count(value) > 1]:
+            raise ValueError(f'"{repeated[0]}" is in more than one of positive, negative, ignore and values.')
+        if (self.positive is None) != (self.negative is None):
+            raise ValueError("Give both `positive` and `negative`.")
+        return self
+
+
+def _key(text: str) -> str | float:
+    """`1`, `1.0` and `1,0` are one value, as are `EUP` and ` eup`."""
+    with suppress(ValueError):
+        if not np.isnan(value := number(text)):
+            return value
+    return plain(text)
+
+
+def _known(label: Label, binary: bool) -> dict[str | float, float]:
+    positive, negative = label.positive or ("1",) * binary, label.negative or ("0",) * binary
+    listed = dict.fromkeys(positive, 1.0) | dict.fromkeys(negative, 0.0) | dict.fromkeys(label.ignore or (), np.nan)
+    return {_key(text): value for text, value in (listed | label.values).items()}
+
+
+def _read(text: str, label: Label, known: dict[str | float, float], numeric: bool) -> float:
+    if label.grade and _key(text) not in known and (grade := GARDNER.fullmatch(plain(text))):
+        text = grade[label.grade]
+    if _key(text) in known:
+        return known[_key(text)]
+    if numeric or plain(text) in MISSING:
+        return number(text)
+    raise ValueError(f'has the unknown grade "{text.upper()}"' if label.grade else "is not a known value")
+
+
+def read_label(label: Label, labels: pd.DataFrame, where: str, binary: bool = False) -> pd.Series:
+    """By embryo, for those that have a value."""
+    rows = labels[labels["column"] == label.column].set_index("embryo")
+    known, read, faults = _known(label, binary), {}, ambiguous_points(rows["value"].unique())
+    for text in rows["value"].unique():
+        try:
+            read[text] = _read(text, label, known, numeric=not (binary or label.positive or label.values))
+        except ValueError as error:
+            faults[text] = str(error)
+    if faults:
+        lists = "`positive`, `negative`" if binary else "`values`"
+        remedy = f"Correct the sheet, or list it in {lists} or `ignore` under [{where}]."
+        raise EmbryoflowError(*sheets.name_faults(rows["value"], rows["origin"], str(label.column), faults, remedy))
+    return rows["value"].map(read).astype(float).dropna()

@@ -1,0 +1,43 @@
+"""What became of each embryo, as the ranking rounds read it."""
+
+from typing import Self
+
+from pydantic import NonNegativeFloat, model_validator
+
+from embryoflow.shared.settings import Name, Settings
+from embryoflow.shared.tasks.labels import Label
+
+KIDP, KIDN, KIDU = "KIDp", "KIDn", "KIDu"
+
+ANEUPLOID, DISCARDED, HARD_DISCARDED = "aneuploid", "discarded", "hard-discarded"
+
+
+class Outcomes(Settings):
+    """What became of each embryo, for the ranking rounds."""
+
+    transferred: str | None = None  # on a transferred embryo's row: how many went in together
+    sacs: str | None = None
+    kid: Label | None = None
+    discarded: Label | None = None
+    blastocyst: Label | None = None
+    aneuploid: Label | None = None
+    scores: dict[Name, Label] = {}  # outside scores to compare with; higher is better
+    hours: tuple[NonNegativeFloat, NonNegativeFloat] = (30, 120)
+    test_hours: NonNegativeFloat = 114
+
+    @model_validator(mode="after")
+    def _has_labels(self) -> Self:
+        if (self.kid is not None) == bool(self.transferred and self.sacs):
+            raise ValueError("Give either the columns `transferred` and `sacs`, or `kid`.")
+        if any(label.column is None for label in self.labels):
+            raise ValueError("Each of kid, discarded, blastocyst, aneuploid and scores needs a `column`.")
+        return self
+
+    @property
+    def labels(self) -> list[Label]:
+        given = (self.kid, self.discarded, self.blastocyst, self.aneuploid, *self.scores.values())
+        return [label for label in given if label]
+
+    @property
+    def sheet_columns(self) -> list[str]:
+        return [column for column in (self.transferred, self.sacs, *(label.column for label in self.labels)) if column]
