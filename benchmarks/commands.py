@@ -19,7 +19,7 @@ from distance import distant
 
 from embryoflow.pipelines import api
 from embryoflow.shared.storage.store import Store
-from tests.pipelines import stand_in
+from tests.pipelines.runners.kubeflow import stand_in
 from tests.servers import CREDENTIALS, free_port, minio_server
 
 RECIPE = """

@@ -16,7 +16,8 @@ from embryoflow.components.segment.drawn import any_anatomy
 from embryoflow.pipelines import graph
 from embryoflow.pipelines.config.recipe import load_recipe
 from embryoflow.pipelines.engine import execute
-from embryoflow.pipelines.engine.runs import Run, plan_of
+from embryoflow.pipelines.engine.planning import plan_of
+from embryoflow.pipelines.engine.runs import Run
 from embryoflow.shared import imaging
 from embryoflow.shared.data import tables
 from embryoflow.shared.drawing.embryo import Specimen
@@ -75,7 +76,7 @@ def stored_crops(folder: Path, parts: list[list[bytes]]) -> Artifact:
 
 def run_recipe(recipe: Path, store: Path, overrides: Sequence[str] = (), until: str = "evaluate") -> Run:
     """Every step in this process, so that the manifests' times hold no start-up."""
-    plan = plan_of(load_recipe(recipe, overrides), Resources())
+    plan = plan_of(load_recipe(recipe, overrides), Resources(), Store(str(store)))
     run = Run.create(Store(str(store)), plan)
     for node in graph.upstream(plan.nodes, graph.named(plan.nodes, until)):
         execute.execute(run, node)

@@ -15,7 +15,7 @@ from embryoflow.shared.data import tables
 from embryoflow.shared.models import encoders
 from embryoflow.shared.models.weights import Model, Weights
 from embryoflow.shared.settings import Search, Settings
-from embryoflow.shared.tasks.task import Task
+from embryoflow.shared.tasks.kinds.regression import RegressionTask
 
 
 class Recomputing(FinetuneSettings):
@@ -43,7 +43,7 @@ def main(images: int = 1000 if torch.cuda.is_available() else 20) -> None:
         settings = {
             "task_name": "t",
             "model_name": "m",
-            "task": Task(kind="regression", column="x"),
+            "task": RegressionTask(kind="regression", column="x"),
             "model": model,
         }
         settings["search"] = Search(epochs=20, patience=20, plateau=20, rate=(1e-4,))

@@ -22,7 +22,8 @@ from embryoflow.pipelines.graph import ingest_settings
 from embryoflow.shared.data import tables
 from embryoflow.shared.frames import sketches
 from embryoflow.shared.settings import Settings
-from embryoflow.shared.storage.store import Entry, Store
+from embryoflow.shared.storage.common import Entry
+from embryoflow.shared.storage.store import Store
 
 PLANES, MOMENTS, WELLS = range(-30, 31, 15), 200, 4
 RECIPE = """
@@ -65,7 +66,7 @@ def ingest_and_split(frames: int) -> tuple[float, float]:
         next(write_study(folder, frames))
         settings = ingest_settings(load_recipe(folder / "study.toml"))
         first = replace(step_in(folder, "ingest", settings), store=Listed(str(folder)))
-        took = seconds(lambda: (COMPONENT.outside(settings, first.store), ingest.run(first)))
+        took = seconds(lambda: (COMPONENT.fingerprint(settings, first.store), ingest.run(first)))
         normalize, random = step_in(folder, "normalize", Settings()), np.random.default_rng(0)
         for part, table in enumerate(output(first, "frames").parts()):
             drawn = [random.bytes(sketches.BYTES) for _ in range(len(table))]

@@ -20,10 +20,10 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
 from transformers import ViTMAEForPreTraining
 
+from embryoflow.components.pretrain.objectives import build_objective
 from embryoflow.components.pretrain.parallelize import Ranks
-from embryoflow.components.pretrain.run import build
 from embryoflow.components.pretrain.spec import PretrainSettings
-from embryoflow.components.pretrain.stream import Stream
+from embryoflow.components.pretrain.stream import FrameStream
 from embryoflow.components.pretrain.trainer import Trainer
 from embryoflow.shared.frames.crops import Crops
 from embryoflow.shared.parallel import cores
@@ -80,7 +80,7 @@ def peer_steps(
         yield loss.detach()
 
 
-def our_steps(trainer: Trainer, stream: Stream) -> Iterator[Tensor]:
+def our_steps(trainer: Trainer, stream: FrameStream) -> Iterator[Tensor]:
     per_epoch = range(len(stream) // trainer.settings.batch)
     batches = (pieces for epoch in count(1) for pieces in trainer.batches(stream, epoch, per_epoch))
     for step, pieces in enumerate(batches):
@@ -103,12 +103,12 @@ def measure(name: str, steps: Iterator[Tensor], length: int, batch: int) -> Resu
     return result
 
 
-def stream_of(folder: Path, jpegs: list[bytes], parts: int) -> Stream:
+def stream_of(folder: Path, jpegs: list[bytes], parts: int) -> FrameStream:
     crops = Crops(stored_crops(folder, [jpegs] * parts))
-    return Stream(crops, lambda part: np.arange(len(jpegs)), dict.fromkeys(range(parts), len(jpegs)), seed=0)
+    return FrameStream(crops, lambda part: np.arange(len(jpegs)), dict.fromkeys(range(parts), len(jpegs)), seed=0)
 
 
-def loaders(stream: Stream, jpegs: list[bytes]) -> None:
+def loaders(stream: FrameStream, jpegs: list[bytes]) -> None:
     threads, images = torch.get_num_threads(), PeerImages(jpegs)
     torch.set_num_threads(1)
     started = time.perf_counter()
@@ -130,7 +130,7 @@ def main(steps: int = 300 if ON_GPU else 22, compiled: bool = ON_GPU, precision:
         jpegs = drawn_crops(1024, 224)
         stream = stream_of(folder, jpegs, parts=76)
         loaders(stream, jpegs)
-        objective, start = build(settings), folder / "huggingface"
+        objective, start = build_objective(settings, None), folder / "huggingface"
         objective.save(folder)
         trainer = Trainer(objective, settings, Resources(precision=precision), Ranks())
         ours = measure("embryoflow", our_steps(trainer, stream), steps, batch)

@@ -3,30 +3,28 @@
 import json
 import logging
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from embryoflow.pipelines import graph
+from embryoflow.pipelines.commands.check.steps import check_plan
 from embryoflow.pipelines.commands.compare import compare
 from embryoflow.pipelines.commands.crop import crop
-from embryoflow.pipelines.commands.init.recipe import init
+from embryoflow.pipelines.commands.init.command import init
 from embryoflow.pipelines.commands.outputs import refuse_foreign_file
 from embryoflow.pipelines.commands.score import score
-from embryoflow.pipelines.config.recipe import RECIPES, Recipe, as_data, load_recipe, parse_recipe
+from embryoflow.pipelines.config.recipe import RECIPES, load_recipe
+from embryoflow.pipelines.config.schema import Recipe, as_data
 from embryoflow.pipelines.config.site import Site, load_site
-from embryoflow.pipelines.engine import launch, pruning, starting_weights
+from embryoflow.pipelines.engine import pruning
 from embryoflow.pipelines.engine.cache import cached_steps, record_cached
+from embryoflow.pipelines.engine.console import RunConsole
+from embryoflow.pipelines.engine.planning import kept_steps, plan_rerun, plan_with, recipe_of
 from embryoflow.pipelines.engine.pruning import Pruning
-from embryoflow.pipelines.engine.runs import Plan, Run, plan_of
-from embryoflow.pipelines.engine.secret import key_for
-from embryoflow.pipelines.runners.kubeflow import preflight
+from embryoflow.pipelines.engine.runs import Plan, Run
+from embryoflow.pipelines.engine.starting_weights import find_weights
+from embryoflow.shared.check import Findings
 from embryoflow.shared.errors import Damaged, EmbryoflowError
-from embryoflow.shared.storage.artifact import Artifact, Manifest
-from embryoflow.shared.storage.store import Store
-
-if TYPE_CHECKING:
-    from embryoflow.pipelines.commands.check.data import Findings
+from embryoflow.shared.storage.artifact import Manifest
 
 __all__ = [
     "EmbryoflowError",
@@ -56,47 +54,45 @@ def _site(site: Where) -> Site:
     return site if isinstance(site, Site) else load_site(None if site is None else Path(site))
 
 
-def _toy(cached: dict[str, Manifest], store: Store) -> str | None:
-    return Artifact.of(store, [cached["toy"]], "export").location if "toy" in cached else None
-
-
 def _findings(
-    recipe: Recipe, nodes: list[graph.Node], cached: dict[str, Manifest], store: Store, look: bool = False
-) -> "Findings":
-    """Checks the data, while another process tries the networks that are still to run."""
-    from embryoflow.pipelines.commands.check.data import check_data
-    from embryoflow.pipelines.commands.check.networks import network_problems
-
-    with ThreadPoolExecutor(1) as pool:
-        networks = pool.submit(network_problems, [node for node in nodes if node.name not in cached], nodes)
-        findings = check_data(recipe, store, _toy(cached, store), look)
-        findings.problems += [problem for problem in networks.result() if problem not in findings.problems]
-    return findings
-
-
-def check(recipe: Path | str, site: Where = None, overrides: Sequence[str] = ()) -> "Findings":
-    """What was found, what is wrong, and which steps are cached. It writes nothing."""
-    loaded, place = load_recipe(Path(recipe), overrides), _site(site)
-    preflight.require_visible(loaded.outside_paths, place)
-    if not preflight.seen_from_here(loaded.outside_paths, place):
-        raise EmbryoflowError("Only the cluster sees some of the files. Mount its volumes here to check them.")
-    nodes, store = graph.build_graph(loaded, place.resources.shards), place.open_store()
-    cached = cached_steps(nodes, store, place.resources, key_for(loaded.outside_weights))
-    findings = _findings(loaded, nodes, cached, store, look=True)
+    recipe: Recipe, site: Site, until: str | None, thorough: bool
+) -> tuple[Plan, dict[str, Manifest], Findings]:
+    """Plans a recipe, finds its cached steps, and checks the rest. With `thorough`, it checks cached data too."""
+    site.runner.require_visible(recipe.outside_paths, site)
+    store, findings = site.open_store(), Findings()
+    plan = plan_with(recipe, site.resources, store, find_weights(recipe.outside_weights, findings.problems))
+    nodes = graph.upstream(plan.nodes, graph.named(plan.nodes, until)) if until else plan.nodes
+    plan = plan.model_copy(update={"wanted": [node.name for node in nodes]})
+    if not site.runner.is_visible_here(recipe.outside_paths):
+        if thorough:
+            raise EmbryoflowError("Only the cluster sees some of the files. Mount its volumes here to check them.")
+        return plan, {}, findings
+    cached = cached_steps(nodes, plan, store)
     findings.steps = {node.name: node.name in cached for node in nodes}
-    return findings
+    if thorough or len(cached) < len(nodes):
+        check_plan(recipe, plan, cached, store, findings, thorough)
+    return plan, cached, findings
 
 
-def _begin(recipe: Recipe, site: Site, until: str | None) -> Run:
-    preflight.require_visible(recipe.outside_paths, site)
-    checkable = preflight.seen_from_here(recipe.outside_paths, site)
-    nodes, store = graph.build_graph(recipe, site.resources.shards), site.open_store()
-    nodes = graph.upstream(nodes, graph.named(nodes, until)) if until else nodes
-    cached = cached_steps(nodes, store, site.resources, key_for(recipe.outside_weights)) if checkable else {}
-    if checkable and len(cached) < len(nodes):
-        _findings(recipe, nodes, cached, store).problems.raise_any()
-    plan = plan_of(recipe, site.resources).model_copy(update={"wanted": [node.name for node in nodes]})
-    return launch.begin(plan, cached, site, store)
+def check(recipe: Path | str, site: Where = None, overrides: Sequence[str] = ()) -> Findings:
+    """Returns what was found, what is wrong, and which steps are cached. It writes nothing."""
+    return _findings(load_recipe(Path(recipe), overrides), _site(site), None, thorough=True)[2]
+
+
+def _create_run(plan: Plan, cached: dict[str, Manifest], site: Site) -> Run:
+    """Writes the run, unless the site cannot do what is left of it."""
+    store = site.located_store
+    if pending := [node for node in plan.nodes if node.name in plan.wanted and node.name not in cached]:
+        plan = site.runner.prepare(plan, pending, site, store)
+    created = Run.create(store, plan)
+    record_cached(created, cached)
+    return created
+
+
+def _begin(recipe: Recipe, site: Site, until: str | None = None) -> Run:
+    plan, cached, findings = _findings(recipe, site, until, thorough=False)
+    findings.problems.raise_any()
+    return _create_run(plan, cached, site)
 
 
 def run(
@@ -109,7 +105,7 @@ def run(
     """Runs what is not finished yet, and waits for it. `overrides` are KEY=VALUE, as for --set."""
     place = _site(site)
     started = _begin(load_recipe(Path(recipe), overrides), place, until)
-    launch.finish(started, place, quiet)
+    place.runner.finish(started, place, RunConsole(started, quiet))
     return started
 
 
@@ -122,28 +118,21 @@ def submit(
     quiet: bool = False,
 ) -> Run:
     """Hands what is not finished yet to the site's cluster. `name` is for Kubeflow's UI."""
-    if not (place := _site(site)).kubeflow:
+    place = _site(site)
+    if not place.kubeflow:
         raise EmbryoflowError("submit needs a site with a [kubeflow] table, and a `host` in it.")
-    started = _begin(load_recipe(Path(recipe), overrides), place, None)
-    launch.finish(started, place, quiet, name, wait)
+    started = _begin(load_recipe(Path(recipe), overrides), place)
+    console = RunConsole(started, quiet)
+    console.refresh()
+    if console.waiting:
+        place.kubeflow.submit(started, place, console, name)
+    if wait:
+        place.kubeflow.finish(started, place, console)
     return started
 
 
 def demo(site: Where = None, quiet: bool = False) -> Run:
     return run(SMOKE, site, quiet=quiet)
-
-
-def _kept(parent: Run, unchanged: list[graph.Node], plan: Plan, step: str) -> dict[str, Manifest]:
-    """The parent's steps that a rerun leaves as they are. They must be all that it needs."""
-    reached = graph.downstream(plan.nodes, plan.forced)
-    changed = {node.name for node in plan.nodes if node not in unchanged}
-    stale, finished = reached | graph.downstream(plan.nodes, changed), parent.finished()
-    kept = {node.name: finished[node.name] for node in plan.nodes if node.name in finished.keys() - stale}
-    for node in graph.upstream(plan.nodes, plan.wanted):
-        if node.name not in reached | kept.keys():
-            why = "is changed by --set" if node.name in changed else f"did not finish in run {parent.id}"
-            raise EmbryoflowError(f"{step} cannot run alone: {node.name} {why}. Use `embryoflow run`.")
-    return kept
 
 
 def rerun(
@@ -156,36 +145,28 @@ def rerun(
 ) -> Run:
     """Does a step's work again from its recorded inputs, in a child run. The earlier run keeps its outputs."""
     parent = show(run, place := _site(site))
-    recipe = parse_recipe(parent.plan.recipe, overrides, Path.cwd(), f"the recipe of run {parent.id}")
-    preflight.require_visible(recipe.outside_paths, place)
-    resources = place.resources.model_copy(update={"shards": parent.plan.resources.shards})
-    plan = plan_of(recipe, resources, parent.plan.starts)
-    plan = plan.model_copy(update={"secret": plan.secret or parent.plan.secret})
-    forced = graph.named(plan.nodes, step)
-    reached = graph.downstream(plan.nodes, forced) if downstream else forced
-    wanted = [node.name for node in plan.nodes if node.name in reached]
-    plan = plan.model_copy(update={"parent": parent.id, "forced": sorted(forced), "wanted": wanted})
-    # The parent's graph is built again, since an earlier release may have written the same steps otherwise.
-    as_it_was = parse_recipe(parent.plan.recipe, (), Path.cwd(), f"the recipe of run {parent.id}")
-    kept = _kept(parent, graph.build_graph(as_it_was, resources.shards), plan, step)
-    child = launch.begin(plan, kept, place, parent.store)
-    launch.finish(child, place, quiet)
-    with starting_weights.from_store(child):
-        cached = cached_steps(plan.nodes, child.store, resources, plan.secret, done := child.finished())
+    recipe = recipe_of(parent, overrides)
+    place.runner.require_visible(recipe.outside_paths, place)
+    plan = plan_rerun(parent, recipe, place.resources, step, downstream)
+    child = _create_run(plan, kept_steps(parent, plan, step), place)
+    place.runner.finish(child, place, RunConsole(child, quiet))
+    done = child.finished()
+    cached = cached_steps(plan.nodes, child.plan, child.store, done)
     record_cached(child, {name: manifest for name, manifest in cached.items() if name not in done})
     return child
 
 
 def compile(recipe: Path | str, output: Path | str, site: Where = None, overrides: Sequence[str] = ()) -> None:
-    """A pipeline that is whole in itself, to upload or to schedule. It connects to nothing."""
+    """Writes a pipeline that is whole in itself, to upload or to schedule. It connects to nothing."""
     from embryoflow.pipelines.runners.kubeflow.pipeline import compile_pipeline
 
     refuse_foreign_file(Path(output), "a pipeline", "# PIPELINE DEFINITION")
     loaded, place = load_recipe(Path(recipe), overrides), _site(site)
     folders = [name for name in loaded.outside_weights if Path(name).is_absolute()]
-    preflight.require_visible([*loaded.outside_paths, *folders], place)
+    place.runner.require_visible([*loaded.outside_paths, *folders], place)
     order = json.dumps({"recipe": as_data(loaded), "resources": place.resources.model_dump()})
-    compile_pipeline(graph.build_graph(loaded, place.resources.shards), place, Path(output), loaded.name, order=order)
+    nodes = graph.build_graph(loaded, place.resources.shards)
+    compile_pipeline(nodes, place.kubeflow, place, Path(output), loaded.name, order=order)
 
 
 def prune(runs: Sequence[str], site: Where = None, killed: bool = False, dry_run: bool = False) -> Pruning:
@@ -194,7 +175,7 @@ def prune(runs: Sequence[str], site: Where = None, killed: bool = False, dry_run
 
 
 def runs(site: Where = None) -> list[Run]:
-    """A run whose plan is damaged is left out, with a warning."""
+    """Lists the runs. One whose plan is damaged is left out, with a warning."""
     damaged: dict[str, Damaged] = {}
     found = Run.all(_site(site).open_store(), damaged)
     for name, error in damaged.items():
@@ -203,12 +184,12 @@ def runs(site: Where = None) -> list[Run]:
 
 
 def show(run: str, site: Where = None) -> Run:
-    """`run` may be `last`."""
+    """Opens a run, by its name or as `last`."""
     return Run.open(_site(site).open_store(), run)
 
 
 def export(run: Run | str, output: Path | str, site: Where = None) -> Path:
     """Writes the result files and the models, and returns the report's path."""
-    from embryoflow.pipelines.commands.export import export_run
+    from embryoflow.pipelines.commands.export.command import export_run
 
     return export_run(run if isinstance(run, Run) else show(run, site), Path(output))

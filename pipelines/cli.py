@@ -5,7 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -28,13 +28,11 @@ Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
 MaybeFolder = Annotated[Path | None, typer.Option("--output", "-o", help="Also export the results to this folder.")]
 INTERRUPTED = 130  # the status that typer gives Ctrl-C
-Layout = Literal["stills", "nantes", "cornell_timelapse", "cornell_stills", "embryoscope", "video"]
 Title = Annotated[str | None, typer.Option(metavar="TITLE", help="The sheet's column for this, or `none`.")]
 EmbryoColumns = Annotated[
     list[str] | None, typer.Option(metavar="TITLE", help="The column that names the embryo; repeat it for several.")
 ]
 Worksheet = Annotated[str | None, typer.Option(help="Of a workbook that has several.")]
-Kind = Literal["binary", "regression", "stage", "components", "witnessing", "rounds"]
 
 
 def _print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
@@ -58,7 +56,7 @@ def _conclude(run: "Run", output: Path | None) -> None:
         print(f"Run {run.id} has no report: it did not go as far as evaluate.")
         return
     headline = json.loads(run.artifact(("evaluate",), "headline").read())
-    _print_table(headline["columns"], headline["data"], "Synthetic embryos" if "toy" in run.plan.recipe else None)
+    _print_table(headline["columns"], headline["data"], "Synthetic embryos" if run.is_synthetic else None)
     report = api.export(run, output).resolve() if output else run.store.locate(f"{evaluated.folder}/report.html")
     print(f"Run {run.id}. Report: {report}")
 
@@ -77,7 +75,7 @@ def init(
     sheet: Annotated[Path | None, typer.Option(help="The spreadsheet: CSV or Excel.")] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The recipe to write.")] = Path("study.toml"),
     encoding: str = "utf-8-sig",
-    layout: Annotated[Layout | None, typer.Option(help="How the files are named, where that is not clear.")] = None,
+    layout: Annotated[str | None, typer.Option(help="How the files are named, such as stills or video.")] = None,
     pattern: Annotated[str | None, typer.Option(help="The same as a pattern, such as {patient}/{embryo}.")] = None,
     worksheet: Worksheet = None,
     embryo: EmbryoColumns = None,
@@ -87,9 +85,9 @@ def init(
     age: Title = None,
 ) -> None:
     """Look at your files, and write a short recipe to start from."""
-    from embryoflow.pipelines.commands.init.recipe import init
+    from embryoflow.pipelines import api
 
-    init(
+    api.init(
         images,
         output,
         sheet,
@@ -195,13 +193,15 @@ def runs(site: SiteFile = None) -> None:
     rows = [
         (
             run.id,
-            run.plan.recipe.get("name", ""),
+            run.title,
             _steps_finished(run),
             run.plan.parent or "",
         )
         for run in api.runs(site)
     ]
-    _print_table(["Run", "Recipe", "Steps finished", "Rerun of"], rows) if rows else print("There are no runs.")
+    _print_table(["Run", "Recipe", "Steps finished", "Rerun of"], rows)
+    if not rows:
+        print("There are no runs.")
 
 
 @app.command()
@@ -213,11 +213,11 @@ def show(run: RunName, site: SiteFile = None) -> None:
     from embryoflow.pipelines.engine.console import step_line
 
     found = api.show(run, site)
-    finished = found.finished()
-    for step, ending in found.endings().items():
-        Console().print(step_line(found, step, ending, finished.get(step)), soft_wrap=True)
-        if ending and ending.error:
-            print(ending.error)
+    found.finished()  # reads the manifests side by side
+    for step, status in found.statuses().items():
+        Console().print(step_line(found, step), soft_wrap=True)
+        if status and status.error:
+            print(status.error)
     if submission := found.submission():
         print(f"On Kubeflow: {submission.url}")
     _conclude(found, None)
@@ -261,10 +261,10 @@ def crop(
     segmenter: Annotated[Path | None, typer.Option(help="An exported segmenter's folder.")] = None,
 ) -> None:
     """Crop the embryo out of every image in a folder."""
-    from embryoflow.pipelines.commands.crop import crop
+    from embryoflow.pipelines import api
     from embryoflow.shared.settings import Cropping
 
-    statuses = crop(images, output, Cropping(size=size), pattern, segmenter)
+    statuses = api.crop(images, output, Cropping(size=size), pattern, segmenter)
     print(", ".join(f"{count:,} {status}" for status, count in statuses.most_common()))
     print(f"Boxes: {output / 'crops.csv'}. Look at random.jpg and least_certain.jpg beside it.")
 
@@ -291,9 +291,9 @@ def score(
     age: Title = None,
 ) -> None:
     """Score new embryos with an exported model, and rank them within each cycle."""
-    from embryoflow.pipelines.commands.score import score
+    from embryoflow.pipelines import api
 
-    scores = score(
+    scores = api.score(
         model,
         images,
         sheet,
@@ -321,14 +321,14 @@ def compare(
         Path, typer.Argument(help="CSV or Parquet: task, model, fold, patient, embryo, target, prediction.")
     ],
     output: Folder,
-    kind: Annotated[Kind | None, typer.Option(help="By default, inferred from the targets.")] = None,
+    kind: Annotated[str | None, typer.Option(help="Such as binary or regression; by default inferred.")] = None,
     resamples: Annotated[int, typer.Option(min=100, max=100_000)] = 2000,
     encoding: str = "utf-8-sig",
 ) -> None:
     """Evaluate and compare anyone's predictions."""
-    from embryoflow.pipelines.commands.compare import compare
+    from embryoflow.pipelines import api
 
-    headline = compare(predictions, output, kind, resamples, encoding)
+    headline = api.compare(predictions, output, kind, resamples, encoding)
     _print_table(list(headline), headline.to_numpy().tolist())
     print(f"Report: {(output / 'report.html').resolve()}")
 
@@ -344,14 +344,15 @@ def step(
     kfp_outputs: Annotated[tuple[Path, str] | None, typer.Option(help="Where Kubeflow wants the results.")] = None,
 ) -> None:
     """Run one step of a run: what a container does."""
-    from embryoflow.pipelines.config.site import Site
-    from embryoflow.pipelines.engine import worker
-    from embryoflow.pipelines.runners import watchdog
+    from embryoflow.pipelines.engine.console import progress_shown
+    from embryoflow.pipelines.runners import watchdog, worker
     from embryoflow.pipelines.runners.kubeflow.ui_outputs import write_outputs
+    from embryoflow.pipelines.runners.runner import SiteSettings
 
     watchdog.attach()
-    run = worker.open_run(run_id, Site(store=store, endpoint=endpoint).located_store, order)
-    worker.work(run, name, trainjob)
+    run = worker.open_run(run_id, SiteSettings(store=store, endpoint=endpoint).located_store, order)
+    with progress_shown():
+        worker.run_step(run, name, trainjob)
     if kfp_outputs:
         write_outputs(run, *kfp_outputs)
 
@@ -363,7 +364,7 @@ def main() -> None:
     except (EmbryoflowError, OSError) as error:
         print(error, file=sys.stderr)
         sys.exit(resume if isinstance(error, StepFailed) else 1)
-    except SystemExit as ending:
-        if ending.code == INTERRUPTED and sys.argv[1] in ("demo", "run", "rerun"):
+    except SystemExit as status:
+        if status.code == INTERRUPTED and sys.argv[1] in ("demo", "run", "rerun"):
             print(f"Interrupted. {resume}", file=sys.stderr)
         raise

@@ -2,36 +2,39 @@
 
 from collections.abc import Iterable, Sequence
 from importlib import import_module
+from pathlib import Path
 from string import ascii_uppercase
 from typing import Any, TypeVar
 
+from embryoflow import components
 from embryoflow.components.crop.spec import CropSettings
 from embryoflow.components.embed.spec import EmbedSettings
-from embryoflow.components.evaluate.spec import EvaluateSettings, ReportedTask
+from embryoflow.components.evaluate.spec import ROUNDS, EvaluateSettings, ReportedTask
 from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.components.ingest.spec import IngestSettings
 from embryoflow.components.rank.spec import Ranking, RankSettings
 from embryoflow.components.select.spec import SelectSettings
 from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.components.unpack.spec import UnpackSettings
-from embryoflow.pipelines.config.recipe import Recipe, RoundsEntry, TaskEntry, as_data
+from embryoflow.pipelines.config.schema import Recipe, RoundsEntry, TaskEntry, as_data
 from embryoflow.shared.errors import EmbryoflowError, suggest
-from embryoflow.shared.models.weights import PRETRAINED_HERE, Model
-from embryoflow.shared.settings import Search, Settings
+from embryoflow.shared.models.weights import PRETRAINED_HERE, Model, Weights
+from embryoflow.shared.settings import Settings
 from embryoflow.shared.step import Component, Sharded
 from embryoflow.shared.storage.artifact import Record
 from embryoflow.shared.tasks.outcomes import Outcomes
-from embryoflow.shared.tasks.task import Task
 
 S = TypeVar("S", bound=Settings)
+COMPONENTS = sorted(path.parent.name for path in Path(components.__file__).parent.glob("*/spec.py"))
 EVIDENCE = ("ingest", "split", "select")  # the steps that say, in sentences, what is known of who is who
 
 
 class Link(Record):
-    """An output of one step, or of all the shards of one."""
+    """An output of one step or of all the shards of one; or else, by name, starting weights from outside the run."""
 
-    steps: tuple[str, ...]
-    output: str
+    steps: tuple[str, ...] = ()
+    output: str = ""
+    weights: str | None = None
 
 
 class Node(Record):
@@ -41,9 +44,16 @@ class Node(Record):
     inputs: dict[str, Link] = {}
     after: tuple[str, ...] = ()  # steps that it waits for without reading them
 
+    def settings_as(self, schema: type[S]) -> S:
+        return schema.model_validate(self.settings)
+
     @property
     def reads(self) -> list[str]:
         return [step for link in self.inputs.values() for step in link.steps]
+
+    @property
+    def weights(self) -> list[str]:
+        return [link.weights for link in self.inputs.values() if link.weights]
 
     @property
     def needs(self) -> list[str]:
@@ -59,7 +69,7 @@ def link(steps: str | Sequence[str], output: str) -> Link:
 
 
 def project(kind: type[S], entry: Settings) -> S:
-    """The settings of one kind out of a recipe's table, so that a key holds only what its step uses."""
+    """Takes the settings of one kind out of a recipe's table, so that a key holds only what its step uses."""
     return kind.model_validate(entry.model_dump(include=set(kind.model_fields)))
 
 
@@ -77,13 +87,19 @@ def select_settings(recipe: Recipe) -> SelectSettings:
         if any(it.view == "planes" for it in recipe.models_of(task).values())
     ]
     return SelectSettings(
-        tasks={name: project(Task, task) for name, task in recipe.tasks.items()},
+        tasks={name: entry.task for name, entry in recipe.tasks.items()},
         rounds={name: project(Outcomes, rounds) for name, rounds in recipe.rounds.items()},
         with_planes=tuple(planes),
         folds=recipe.split.folds,
         cropping=recipe.crop,
-        reused=tuple(recipe.outside_weights),
     )
+
+
+def _encoder(network: Weights) -> dict[str, Link]:
+    """Links a network to the weights that it starts from, if it has any."""
+    if network.backbone.startswith(PRETRAINED_HERE):
+        return links(f"pretrain-{network.backbone.removeprefix(PRETRAINED_HERE)}", "encoder")
+    return {"encoder": Link(weights=network.backbone)} if network.from_outside else {}
 
 
 class _Builder:
@@ -94,7 +110,7 @@ class _Builder:
         self.crop = self._prepare()
 
     def add(self, name: str, settings: Settings, inputs: dict[str, Link], after: Sequence[str] = ()) -> str:
-        """A step's name begins with its component's."""
+        """Adds a step, whose name begins with its component's, and returns the name."""
         component, stated = name.partition("-")[0], settings.model_dump(mode="json")
         self.nodes[name] = Node(name=name, component=component, settings=stated, inputs=inputs, after=tuple(after))
         return name
@@ -115,48 +131,51 @@ class _Builder:
         unpacked = {
             f"listing/{it.name}": link(self.add(f"unpack-{it.name}", UnpackSettings(videos=it.images), {}), "listing")
             for it in recipe.sources
-            if it.layout == "video"
+            if it.has_videos
         }
         frames = links(self.add("ingest", ingest_settings(recipe), drawn | unpacked), "frames")
         normalize = self._sharded("normalize", Sharded(), frames)
         brightness, sketches = links(normalize, "brightness"), links(normalize, "sketches")
         split = links(self.add("split", recipe.split, links("ingest", "embryos", "withdrawn") | sketches), "split")
-        masks = frames | brightness | split | links("ingest", "masks")
-        self.add("segment", recipe.segment, {} if recipe.segment.method == "shipped" else masks, after=["split"])
+        inputs = {} if recipe.segment.method == "shipped" else frames | brightness | split | links("ingest", "masks")
+        if recipe.segment.start_name:
+            inputs["weights"] = Link(weights=recipe.segment.start_name)
+        self.add("segment", recipe.segment, inputs, after=["split"])
         inputs = frames | brightness | links("split", "refused") | links("segment", "segmenter")
         crop = self._sharded("crop", CropSettings(**recipe.crop.model_dump()), inputs)
         known = links("ingest", "embryos", "labels", "stages", "masks")
-        known |= links("split", "copies") | (sketches if recipe.outside_weights else {})
+        known |= links("split", "copies")
+        if recipe.outside_weights:
+            known |= sketches | {f"weights/{name}": Link(weights=name) for name in recipe.outside_weights}
         self.add("select", select_settings(recipe), known | split | links(crop, "boxes"))
         self.reported |= {f"evidence/{step}": link(step, "evidence") for step in EVIDENCE}
         self.reported |= split | links("ingest", "embryos", "left_out") | links(crop, "boxes", "sheets")
         self.reported |= {"unused": link("select", "left_out")} | links("segment", "measures")
         for name, settings in recipe.pretrain.items():
-            step = self.add(f"pretrain-{name}", settings, links(crop, "crops", "boxes") | split, after=["select"])
+            inputs = links(crop, "crops", "boxes") | split | _encoder(settings)
+            step = self.add(f"pretrain-{name}", settings, inputs, after=["select"])
             self.reported |= {f"pretraining/{name}": link(step, "history")}
             self.report(step, name, "reconstructions")
         return crop
 
     def _pixels(self, model: Model) -> dict[str, Link]:
-        made = model.backbone.removeprefix(PRETRAINED_HERE)
-        return links(self.crop, "crops") | (links(f"pretrain-{made}", "encoder") if made != model.backbone else {})
+        return links(self.crop, "crops") | _encoder(model)
 
     def _embed(self, name: str, settings: EmbedSettings, selection: str, frames: Link) -> Link:
-        """Adding the same step again changes nothing, so tasks share it."""
+        """Adds an embed step. Adding the same one again changes nothing, so tasks share it."""
         step = f"embed-{name}-{selection}-{f'top{settings.blocks}' if settings.blocks else 'pooled'}"
         return link(self.add(step, settings, self._pixels(settings.model) | {"frames": frames}, ["select"]), "features")
 
     def task(self, name: str, entry: TaskEntry) -> None:
-        task = project(Task, entry)
-        own = entry.model_dump(include=entry.model_fields_set & set(Search.model_fields))
+        task, search = entry.task, self.recipe.search_of(entry)
         for model_name, written in self.recipe.models_of(entry).items():
-            model, search = project(Model, written), self.recipe.finetune.model_dump() | own
+            model = project(Model, written)
             settings = FinetuneSettings(
                 task_name=name,
                 model_name=model_name,
                 task=task,
                 model=model,
-                search=Search(**search | {"blocks": written.blocks or search["blocks"]}),
+                search=search.model_copy(update={"blocks": written.blocks or search.blocks}),
                 folds=self.recipe.split.folds,
             )
             inputs = self._pixels(model) | {"samples": link("select", f"samples-{name}")}
@@ -198,12 +217,9 @@ class _Builder:
     def evaluate(self) -> None:
         recipe = self.recipe
         cards = {
-            name: ReportedTask(kind=task.kind, stages=tuple(it[0] for it in task.stages))
-            for name, task in recipe.tasks.items()
+            name: ReportedTask(kind=entry.task.kind, stages=entry.task.classes) for name, entry in recipe.tasks.items()
         }
-        cards |= {
-            name: ReportedTask(kind="rounds", outside=tuple(entry.scores)) for name, entry in recipe.rounds.items()
-        }
+        cards |= {name: ReportedTask(kind=ROUNDS, outside=tuple(entry.scores)) for name, entry in recipe.rounds.items()}
         settings = EvaluateSettings(
             title=recipe.name,
             tasks=cards,
@@ -215,7 +231,7 @@ class _Builder:
 
 
 def build_graph(recipe: Recipe, shards: int = 1) -> list[Node]:
-    """In an order in which they can run."""
+    """Lists a recipe's steps, in an order in which they can run."""
     builder = _Builder(recipe, shards)
     for name, task in recipe.tasks.items():
         builder.task(name, task)
@@ -226,12 +242,12 @@ def build_graph(recipe: Recipe, shards: int = 1) -> list[Node]:
 
 
 def is_named(step: str, name: str) -> bool:
-    """Wholly, or by its first words."""
+    """Tells whether a step has that name, wholly or as its first words."""
     return f"{step}-".startswith(f"{name}-")
 
 
 def named(nodes: Sequence[Node], name: str) -> set[str]:
-    """The step of that name, or all whose names begin so: `crop`, `finetune-ploidy`."""
+    """Finds the step of that name, or all whose names begin so: `crop`, `finetune-ploidy`."""
     found = {node.name for node in nodes if is_named(node.name, name)}
     if not found:
         raise EmbryoflowError(f'There is no step "{name}". {suggest(name, (node.name for node in nodes))}')
@@ -239,7 +255,7 @@ def named(nodes: Sequence[Node], name: str) -> set[str]:
 
 
 def upstream(nodes: Sequence[Node], names: Iterable[str]) -> list[Node]:
-    """Those steps, and all that they need."""
+    """Returns those steps, and all that they need."""
     wanted = set(names)
     for node in reversed(nodes):
         wanted.update(node.needs if node.name in wanted else ())
@@ -247,7 +263,7 @@ def upstream(nodes: Sequence[Node], names: Iterable[str]) -> list[Node]:
 
 
 def downstream(nodes: Sequence[Node], names: Iterable[str]) -> set[str]:
-    """Those steps, and all that read from them."""
+    """Returns those steps, and all that read from them."""
     reached = set(names)
     for node in nodes:
         if any(reached.intersection(source.steps) for source in node.inputs.values()):

@@ -20,6 +20,10 @@ class StepFailed(EmbryoflowError):
     """Finished steps are kept, so the same command goes on from this one."""
 
 
+class Detached(EmbryoflowError):
+    """The command has lost sight of a run that goes on elsewhere."""
+
+
 class Damaged(EmbryoflowError):
     """A file that embryoflow wrote no longer holds what was written."""
 
@@ -40,14 +44,14 @@ class Problems(list[str]):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known word, or else lists them."""
+    """Returns a sentence that names the nearest known word, or else lists them."""
     names = list(known)
     nearest = get_close_matches(word, names, n=1)
     return f'Did you mean "{nearest[0]}"?' if nearest else f"Known: {some(names, 30) or 'none'}."
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:
-    """The first few names, and how many more there are."""
+    """Lists the first few names, and how many more there are."""
     listed = [str(name) for name in names]
     more = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + more

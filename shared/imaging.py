@@ -86,7 +86,7 @@ def is_flat(grey: np.ndarray) -> bool:
 
 
 def brightness(grey: np.ndarray, tail: float = 0.1) -> tuple[float, float]:
-    """FEMI's alpha and beta: the gain and offset that stretch all but each tail of the histogram to 0-255."""
+    """Returns FEMI's alpha and beta: the gain and offset that stretch all but the histogram's tails to 0-255."""
     sample = grey[:: max(1, len(grey) // 120)]  # so many rows fix the percentiles
     counts = cv2.calcHist([sample], [0], None, [256], [0, 256]).ravel().cumsum(dtype=np.float64)
     darkest, low, high, brightest = np.searchsorted(counts, counts[-1] * np.array([1e-3, tail, 1 - tail, 0.999]))
@@ -125,7 +125,7 @@ def decode_stored(data: bytes | memoryview) -> np.ndarray:
 
 
 def square_crop(picture: np.ndarray, box: Sequence[int], size: int, margin: float, fill: bool = True) -> np.ndarray:
-    """The square around a box, aspect kept. Past the picture's edge it repeats the edge, or is 0 without `fill`."""
+    """Cuts the square around a box. Past the picture's edge it repeats the edge, or is 0 without `fill`."""
     x0, y0, x1, y1 = box
     side = round(max(x1 - x0, y1 - y0) * (1 + 2 * margin))
     left, top = (x0 + x1 - side) // 2, (y0 + y1 - side) // 2
@@ -137,8 +137,13 @@ def square_crop(picture: np.ndarray, box: Sequence[int], size: int, margin: floa
     return resize(inside, size, size)
 
 
+def tile(image: np.ndarray, side: int = 144) -> np.ndarray:
+    """Turns a square image in [0, 1] into a BGR tile of a contact sheet."""
+    return cv2.cvtColor(resize((image * 255).astype(np.uint8), side, side), cv2.COLOR_GRAY2BGR)
+
+
 def contact_sheet(tiles: Sequence[np.ndarray], columns: int = 8, side: int = 144) -> bytes:
-    """Square grey or BGR tiles as one JPEG."""
+    """Lays out square grey or BGR tiles as one JPEG."""
     columns = min(columns, len(tiles))
     step = side + 2
     sheet = np.full((-(-len(tiles) // columns) * step, columns * step, 3), 255, np.uint8)

@@ -14,13 +14,13 @@ Result = TypeVar("Result")
 
 
 def cores() -> int:
-    """This process's share of the machine's cores."""
+    """Returns this process's share of the machine's cores."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, usable // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None) -> Iterator[Result]:
-    """`map` in threads, in order, and never more than a few items ahead of the reader."""
+    """Maps in threads, in order, and never more than a few items ahead of the reader."""
     threads = threads or cores()
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads)

@@ -1,5 +1,6 @@
 """Validated, frozen settings, and those that several components have in common."""
 
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -29,6 +30,41 @@ Optimizer = Literal["adamw", "adam"]
 Blocks = NonNegativeInt | Literal["all"]
 
 
+# Keys, whether they apply to the table at hand, and the words that follow "It applies only".
+Rule = tuple[str, bool, str]
+
+# What other libraries call our keys, and where ours stands.
+TRAINING, MODEL = "[finetune], a task, rounds or a pretraining", "[models.NAME]"
+SYNONYMS = {
+    **dict.fromkeys(("lr", "learning_rate"), ("rate", TRAINING)),
+    **dict.fromkeys(("batch_size", "batchsize"), ("batch", TRAINING)),
+    **dict.fromkeys(("num_epochs", "max_epochs"), ("epochs", TRAINING)),
+    **dict.fromkeys(("tta", "test_time_augmentation"), ("turns", MODEL)),
+    **dict.fromkeys(("img_size", "image_size"), ("size", MODEL)),
+    "trainable_blocks": ("blocks", MODEL),
+    "lr_schedule": ("decay", "[finetune], a task or rounds"),
+    "lr_patience": ("plateau", "[finetune], a task or rounds"),
+    "label_smoothing": ("smoothing", "[finetune] or a binary task"),
+    "num_frames": ("length", "a task with `video`"),
+    "warmup_epochs": ("warmup", "[pretrain.NAME]"),
+    "sampler": ("batches", "[rounds.NAME]"),
+    "exclude_patients": ("leave_out", "a source"),
+    "micro_batch_size": ("device_batch", "a site's [resources]"),
+}
+
+
+def _hint(key: str, known: Collection[str]) -> str:
+    if key.lower() not in SYNONYMS:
+        return suggest(key, known)
+    ours, table = SYNONYMS[key.lower()]
+    return f'Our key for it is "{ours}".' if ours in known else f'Our key for it is "{ours}", in {table}.'
+
+
+def refuse_unknown_keys(keys: Iterable[str], known: Collection[str]) -> None:
+    if unknown := [key for key in keys if key not in known]:
+        raise ValueError(" ".join(f'Unknown key "{key}". {_hint(key, known)}' for key in unknown))
+
+
 class Settings(BaseModel):
     """A table of a recipe or a site. An unknown key is an error that suggests the nearest."""
 
@@ -36,10 +72,9 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        unknown = [key for key in data if key not in cls.model_fields] if isinstance(data, dict) else []
-        if unknown:
-            raise ValueError(" ".join(f'Unknown key "{key}". {suggest(key, cls.model_fields)}' for key in unknown))
+    def _has_only_known_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            refuse_unknown_keys(data, cls.model_fields)
         return data
 
 

@@ -27,11 +27,13 @@ class Component(Generic[S]):
     image: Literal["light", "torch"] = "light"
     revision: int = 1
     # A digest of what the step reads from outside the store.
-    outside: Callable[[S, Store], str] | None = None
+    fingerprint: Callable[[S, Store], str] | None = None
     # Whether it runs on every rank of a torchrun job.
     distributed: bool = False
     # Whether it reads `Step.secret`.
     guards: bool = False
+    # Whether later steps' tables hold the locations of its files, which must then stay as long as those tables.
+    referenced: bool = False
 
 
 @dataclass
@@ -53,7 +55,7 @@ class Step(Generic[S]):
 
     @contextmanager
     def output(self, name: str) -> Iterator[Path]:
-        """A local path to write to; the file then moves into the store."""
+        """Yields a local path to write to; the file then moves into the store."""
         path = self.scratch / "outputs" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         yield path
@@ -81,8 +83,12 @@ class Step(Generic[S]):
             with self.output(f"{name}/{path.name}") as target:
                 path.rename(target)
 
+    def local_folder(self, alias: str) -> Path | None:
+        """Fetches an optional input that is a folder, such as starting weights."""
+        return self.inputs[alias].folder(self.scratch) if alias in self.inputs else None
+
     def named(self, prefix: str) -> dict[str, Artifact]:
-        """The inputs called `prefix/NAME`, by NAME."""
+        """Returns the inputs called `prefix/NAME`, by NAME."""
         return {
             alias.removeprefix(f"{prefix}/"): artifact
             for alias, artifact in self.inputs.items()

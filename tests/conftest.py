@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import settings
 from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
 from tests.servers import CREDENTIALS, free_port, minio_server
-from tests.support import run_here, small_study
+from tests.support import run_in_process, small_study
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -56,18 +57,29 @@ def results(demo, tmp_path_factory):
     return api.export(demo, tmp_path_factory.mktemp("results")).parent
 
 
+@pytest.fixture
+def demo_copy(demo, tmp_path):
+    """The site of a copy of the demo's store, for a test that adds to it."""
+    return Site(store=str(shutil.copytree(demo.store.root, tmp_path / "demo-store")))
+
+
 @pytest.fixture(scope="session")
 def _finished_study(tmp_path_factory):
     folder = small_study(tmp_path_factory.mktemp("study"))
-    run_here(folder / "study.toml", Site(store=str(folder / ".embryoflow")))
+    run_in_process(folder / "study.toml", Site(store=str(folder / ".embryoflow")))
     return folder
 
 
 @pytest.fixture
-def study(_finished_study, monkeypatch):
-    """The working folder: a small clinic's files and `study.toml`, which has been run. Edits are undone."""
-    kept = {path: path.read_bytes() for path in (_finished_study / "study.toml", _finished_study / "sheet.csv")}
+def study(_finished_study, tmp_path_factory, monkeypatch):
+    """The working folder: a small clinic's files, and `study.toml`, which has been run.
+
+    Paths are part of a step's key, so the folder stays where it is. Its store, recipe and sheet are put back.
+    """
+    pristine = tmp_path_factory.mktemp("pristine")
+    shutil.copytree(_finished_study, pristine, ignore=shutil.ignore_patterns("north"), dirs_exist_ok=True)
     monkeypatch.chdir(_finished_study)
     yield _finished_study
-    for path, data in kept.items():
-        path.write_bytes(data)
+    shutil.rmtree(_finished_study / ".embryoflow")
+    shutil.copytree(pristine, _finished_study, dirs_exist_ok=True)
+    shutil.rmtree(pristine)

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -11,11 +12,14 @@ import pandas as pd
 from embryoflow.components.toy import clinic
 from embryoflow.components.toy.run import film
 from embryoflow.components.toy.spec import ToySettings
-from embryoflow.pipelines import graph
+from embryoflow.pipelines import api
 from embryoflow.pipelines.config.recipe import RECIPES, load_recipe
 from embryoflow.pipelines.config.site import Site, load_site
-from embryoflow.pipelines.engine import execute
-from embryoflow.pipelines.engine.runs import Run, plan_of
+from embryoflow.pipelines.engine.execute import execute
+from embryoflow.pipelines.engine.planning import plan_of
+from embryoflow.pipelines.engine.runs import Run
+from embryoflow.pipelines.graph import upstream
+from embryoflow.pipelines.runners.runner import Runner
 from embryoflow.shared import imaging
 from embryoflow.shared.drawing.embryo import Anatomy, Specimen
 from embryoflow.shared.drawing.microscope import Scene, photograph
@@ -102,22 +106,33 @@ def as_in_a_terminal():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def plan_here(recipe, site=None, overrides=()):
+def create_run(recipe, site=None, overrides=(), done=None):
+    """A run that has not ended. `done` names the step that it has got to."""
     site = site or Site()
-    return Run.create(site.open_store(), plan_of(load_recipe(Path(recipe), overrides), site.resources))
-
-
-def run_here(recipe, site=None, overrides=(), until=None):
-    """As `embryoflow run`, but with every step in this process, so that torch is imported once."""
-    run = plan_here(recipe, site, overrides)
-    nodes = run.plan.nodes
-    for node in graph.upstream(nodes, graph.named(nodes, until)) if until else nodes:
-        execute.execute(run, node)
+    store = site.open_store()
+    run = Run.create(store, plan_of(load_recipe(Path(recipe), overrides), site.resources, store))
+    for node in upstream(run.plan.nodes, [done]):
+        execute(run, node)
     return run
 
 
+class InProcess(Runner):
+    """Runs every step in this process, so that torch is imported once."""
+
+    def execute(self, run, site, console):
+        for node in run.pending():
+            execute(run, node)
+        return ""
+
+
+def run_in_process(recipe, site=None, overrides=(), until=None):
+    """`embryoflow run` without the checks that come first, so that each step must refuse bad input by itself."""
+    with patch.object(Site, "runner", InProcess()), patch.object(api, "check_plan"):
+        return api.run(recipe, site, overrides, until, quiet=True)
+
+
 def worked(run):
-    return {node.name for node in run.plan.nodes if (ending := run.ending(node.name)) and ending.status == "done"}
+    return {node.name for node in run.plan.nodes if (status := run.status(node.name)) and status.status == "done"}
 
 
 def table(run, step, output):
@@ -221,4 +236,4 @@ def write_recipe(folder, *sources, rest="[split]\nfolds = 2\n"):
 
 
 def run_in(folder, *sources, rest="[split]\nfolds = 2\n", **options):
-    return run_here(write_recipe(folder, *sources, rest=rest), Site(store=str(folder / ".embryoflow")), **options)
+    return run_in_process(write_recipe(folder, *sources, rest=rest), Site(store=str(folder / ".embryoflow")), **options)

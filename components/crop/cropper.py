@@ -16,6 +16,7 @@ import torch
 
 from embryoflow.components.crop.outline import MIN_AREA, SEVERAL, Outline, outline, spread_out
 from embryoflow.shared import imaging
+from embryoflow.shared.frames.planes import STACK, central_first
 from embryoflow.shared.frames.reader import Frame, read_frame
 from embryoflow.shared.models.segmenter import Segmenter
 from embryoflow.shared.parallel import cores
@@ -62,7 +63,7 @@ class Cropper:
             yield Outline(status, certainty, None if contour is None else spread_out(contour) / (width, height))
 
     def _look_closer(self, grey: np.ndarray, found: Outline) -> Outline:
-        """A small embryo's zona is lost in the thumbnail, so the shipped network looks again, at a window around it."""
+        """Outlines a small embryo again, in a window around it, since its zona is lost in the thumbnail."""
         if found.status != imaging.OK or found.contour is None:
             return found
         extent = np.array(grey.shape[::-1])
@@ -119,7 +120,7 @@ class Cropper:
         return Crop(row, imaging.OK, found.certainty, x0, y0, x1, y1, imaging.jpeg(crop, self.settings.quality))
 
     def _crop_stacks(self, stacks: list[list[Any]]) -> list[Crop]:
-        """The readable plane nearest the centre decides the box of its whole stack."""
+        """Crops whole stacks, each by the box of its readable plane nearest the centre."""
         pictures = [[self.read(frame) for frame in stack] for stack in stacks]
         guides = [next((plane for plane in planes if plane.grey is not None), planes[0]) for planes in pictures]
         with self._core:
@@ -130,9 +131,9 @@ class Cropper:
             ]
 
     def crop(self, frames: pd.DataFrame) -> Iterator[list[Crop]]:
-        """Batches of crops, stack by stack. Each thread runs the whole chain, the network too, on one core."""
-        stack = frames.groupby(["embryo", "moment"], sort=False).ngroup()
-        ordered = frames.assign(stack=stack, depth=frames["focal"].abs()).sort_values(["stack", "depth", "focal"])
+        """Yields batches of crops, stack by stack. Each thread runs the whole chain, the network too, on one core."""
+        stack = frames.groupby(STACK, sort=False).ngroup()
+        ordered = central_first(frames.assign(stack=stack)).sort_values("stack", kind="stable")
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
@@ -141,7 +142,7 @@ class Cropper:
             torch.set_num_threads(threads)
 
     def tiles(self, frames: pd.DataFrame) -> list[np.ndarray]:
-        """Each frame with its outline and status, for a contact sheet."""
+        """Draws each frame with its outline and status, for a contact sheet."""
         return [self._tile(picture) for picture in self.store.each(self.read, frames.itertuples())]
 
     def _tile(self, picture: Frame, side: int = 144) -> np.ndarray:

@@ -7,8 +7,9 @@ import pandas as pd
 from embryoflow.components.crop.cropper import Cropper
 from embryoflow.components.crop.review import Review
 from embryoflow.shared.data.csv_text import as_csv
+from embryoflow.shared.frames.planes import STACK
 from embryoflow.shared.frames.reader import PAGE
-from embryoflow.shared.progress import progress
+from embryoflow.shared.progress import ProgressBar
 
 COLUMNS = ["path", "status", "x0", "y0", "x1", "y1", "certainty"]
 STACKS_PER_PIECE = 4096
@@ -16,30 +17,30 @@ NOT_READ = "not a format that is read"
 
 
 def crop_names(names: pd.Series, pages: pd.Series) -> pd.Series:
-    """The same tree with the suffix .jpg; where two files would share a name, each keeps its own suffix before it."""
+    """Names the crops as their files, with .jpg. Where two would share a name, each keeps its own suffix too."""
     ending = ("_page" + pages).fillna("") + ".jpg"
     short = names.str.replace(r"\.\w+$", "", regex=True) + ending
     return short.mask(short.str.lower().duplicated(keep=False), names + ending)
 
 
 def crop_folder(frames: pd.DataFrame, unread: pd.Series, cropper: Cropper, output: Path) -> Review:
-    """`frames` has name, path, size, embryo, moment and focal. `unread` names the other files, which get a row too."""
+    """Writes the crops of `frames`, and a table with a row for each frame and each `unread` file."""
     pages = frames["path"].str.extract(rf"{PAGE}(\d+)$", expand=False)
     targets, review, tables = crop_names(frames["name"], pages), Review(), []
-    pieces = frames.groupby(["embryo", "moment"], sort=False).ngroup() // STACKS_PER_PIECE
-    with progress("crop", len(frames), "frames") as bar:
-        for _, piece in frames.groupby(pieces):
-            done, paths = [], targets[piece.index].to_dict()
-            for batch in cropper.crop(piece):
-                for crop in batch:
-                    path = output / "crops" / paths[crop.row]
-                    if crop.jpeg:
-                        path.parent.mkdir(parents=True, exist_ok=True)
-                        path.write_bytes(crop.jpeg)
-                    done.append(crop._replace(jpeg=None))
-                bar.update(len(batch))
-            tables.append(pd.DataFrame(done).set_index("row").astype(dict.fromkeys(COLUMNS[2:6], "Int64")))
-            review.add(piece, tables[-1])
+    pieces = frames.groupby(STACK, sort=False).ngroup() // STACKS_PER_PIECE
+    bar = ProgressBar("crop", len(frames), "frames")
+    for _, piece in frames.groupby(pieces):
+        done, paths = [], targets[piece.index].to_dict()
+        for batch in cropper.crop(piece):
+            for crop in batch:
+                path = output / "crops" / paths[crop.row]
+                if crop.jpeg:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(crop.jpeg)
+                done.append(crop._replace(jpeg=None))
+            bar.update(len(batch))
+        tables.append(pd.DataFrame(done).set_index("row").astype(dict.fromkeys(COLUMNS[2:6], "Int64")))
+        review.add(piece, tables[-1])
     table = pd.concat(tables).sort_index().assign(path=frames["name"]).round(3)[COLUMNS]
     if pages.notna().any():
         table["page"] = pages

@@ -35,7 +35,7 @@ class Disc(NamedTuple):
     radius: float
 
     def spacing(self, other: "Disc") -> float:
-        """Distance between the centres over the sum of the radii: 1 where the discs just touch."""
+        """Returns the distance between the centres over the sum of the radii: 1 where the discs just touch."""
         return float(np.hypot(self.x - other.x, self.y - other.y)) / (self.radius + other.radius)
 
     def is_lobe_of(self, larger: "Disc") -> bool:
@@ -43,12 +43,12 @@ class Disc(NamedTuple):
         return self.spacing(larger) < (0.75 if self.radius > ALIKE * larger.radius else 0.92)
 
     def offset(self, shape: tuple[int, ...]) -> float:
-        """Distance from the picture's centre: 1 at the middle of its farther edges."""
+        """Returns the distance from the picture's centre: 1 at the middle of its farther edges."""
         return float(np.hypot(self.x - shape[1] / 2, self.y - shape[0] / 2)) / (max(shape) / 2)
 
 
 def roundness(contour: np.ndarray) -> float:
-    """The share of its enclosing circle that a contour fills."""
+    """Returns the share of its enclosing circle that a contour fills."""
     return cv2.contourArea(contour) / (np.pi * cv2.minEnclosingCircle(contour)[1] ** 2)
 
 
@@ -174,7 +174,7 @@ def _parts_of_neighbours(around: np.ndarray, radius: float) -> np.ndarray:
 
 
 def spread_out(contour: np.ndarray) -> np.ndarray:
-    """OpenCV's contour runs through the centres of the outermost pixels; this one, (points, 2), along their edges."""
+    """Moves a contour from the centres of the outermost pixels to their edges, as (points, 2)."""
     points = contour[:, 0]
     low, high = points.min(axis=0), points.max(axis=0)
     return low + (points - low) * (high + 1 - low) / (high - low)

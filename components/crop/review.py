@@ -17,7 +17,7 @@ def _random(frames: pd.DataFrame) -> pd.DataFrame:
 
 
 def _least_certain(frames: pd.DataFrame) -> pd.DataFrame:
-    """A few of each kind of failure, then the least certain of the crops."""
+    """Picks a few of each kind of failure, then the least certain of the crops."""
     ranked = frames.sort_values(["certainty", "lot"])
     failed = ranked["outcome"] != imaging.OK
     return pd.concat([ranked[failed].groupby("outcome").head(FAILURES_EACH), ranked[~failed]]).head(TILES)

@@ -9,7 +9,7 @@ from embryoflow.components.crop.spec import CropSettings
 from embryoflow.shared.data import tables
 from embryoflow.shared.models.segmenter import Segmenter
 from embryoflow.shared.models.weights import TENSORS
-from embryoflow.shared.progress import progress
+from embryoflow.shared.progress import ProgressBar
 from embryoflow.shared.step import Step
 
 
@@ -19,20 +19,20 @@ def run(step: Step[CropSettings]) -> None:
     names = step.settings.share(step.inputs["frames"])
     refused = step.inputs["refused"].table_or_empty(tables.REFUSED).set_index("frame")["status"]
     total = sum(step.store.each(lambda name: len(step.inputs["frames"].part(name, ["frame"])), names))
-    with progress(step.name, total, "frames") as bar:
-        for name in names:
-            part = tables.part_number(name)
-            brightness = step.inputs["brightness"].part(f"{tables.part_name('brightness', part)}.parquet")
-            frames = step.inputs["frames"].part(name).join(brightness[["status", "gain", "offset", "checksum"]])
-            frames["status"] = frames["frame"].map(refused).astype("str").fillna(frames["status"])
-            done: list[Crop] = []
-            for batch in cropper.crop(frames):
-                done += batch
-                bar.update(len(batch))
-            crops = pd.DataFrame(done).set_index("row").sort_index()
-            step.write_table(tables.part_name("crops", part), crops, tables.CROPS, tables.CROPS_PER_GROUP)
-            step.write_table(tables.part_name("boxes", part), frames[tables.POSITION.names].join(crops), tables.BOXES)
-            review.add(frames, crops)
+    bar = ProgressBar(step.name, total, "frames")
+    for name in names:
+        part = tables.part_number(name)
+        brightness = step.inputs["brightness"].part(f"{tables.part_name('brightness', part)}.parquet")
+        frames = step.inputs["frames"].part(name).join(brightness[["status", "gain", "offset", "checksum"]])
+        frames["status"] = frames["frame"].map(refused).astype("str").fillna(frames["status"])
+        done: list[Crop] = []
+        for batch in cropper.crop(frames):
+            done += batch
+            bar.update(len(batch))
+        crops = pd.DataFrame(done).set_index("row").sort_index()
+        step.write_table(tables.part_name("crops", part), crops, tables.CROPS, tables.CROPS_PER_GROUP)
+        step.write_table(tables.part_name("boxes", part), frames[tables.POSITION.names].join(crops), tables.BOXES)
+        review.add(frames, crops)
     review.require_mostly_usable()
     for name, sheet in review.sheets(cropper).items():
         step.write(f"sheets/{name}-{step.settings.shard}.jpg", sheet)

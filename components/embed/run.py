@@ -10,9 +10,9 @@ from embryoflow.components.embed.spec import EmbedSettings
 from embryoflow.shared.data.tables import ROW_BITS
 from embryoflow.shared.frames.crops import READERS, Crops
 from embryoflow.shared.imaging import OK
-from embryoflow.shared.models.backbone import load_backbone, start_folder
+from embryoflow.shared.models.backbone import load_backbone
 from embryoflow.shared.parallel import in_batches, in_threads
-from embryoflow.shared.progress import progress
+from embryoflow.shared.progress import ProgressBar
 from embryoflow.shared.step import Step
 from embryoflow.shared.training.devices import device
 from embryoflow.shared.training.features import as_images, features_name
@@ -30,7 +30,7 @@ def frames_by_part(step: Step[EmbedSettings]) -> Iterator[np.ndarray]:
 
 def run(step: Step[EmbedSettings]) -> None:
     settings, crops = step.settings, Crops(step.inputs["crops"])
-    backbone = load_backbone(settings.model, start_folder(settings.model, step.inputs, step.scratch), settings.blocks)
+    backbone = load_backbone(settings.model, step.local_folder("encoder"), settings.blocks)
     parts, batch = list(frames_by_part(step)), 256 if device().type == "cuda" else 16
     step.counts["frames"] = sum(map(len, parts))
 
@@ -42,12 +42,12 @@ def run(step: Step[EmbedSettings]) -> None:
         tensors = {"frames": torch.from_numpy(np.concatenate(frames)), "features": torch.cat(features)}
         step.write_weights(features_name(int(frames[0][0])), tensors)
 
-    with progress(step.name, step.counts["frames"], "frames") as bar:
-        for part in parts:
-            done: list[tuple[np.ndarray, Tensor]] = []
-            for frames, images in in_threads(read, in_batches(part, batch), READERS):
-                done.append((frames, backbone.frozen(images[:, None])[:, 0]))
-                bar.update(len(frames))
-                if frames[-1] == part[-1] or len(done) * done[0][1].nbytes > FILE_BYTES:
-                    write(done)
-                    done = []
+    bar = ProgressBar(step.name, step.counts["frames"], "frames")
+    for part in parts:
+        done: list[tuple[np.ndarray, Tensor]] = []
+        for frames, images in in_threads(read, in_batches(part, batch), READERS):
+            done.append((frames, backbone.frozen(images[:, None])[:, 0]))
+            bar.update(len(frames))
+            if frames[-1] == part[-1] or len(done) * done[0][1].nbytes > FILE_BYTES:
+                write(done)
+                done = []

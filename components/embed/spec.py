@@ -2,7 +2,7 @@
 
 from pydantic import NonNegativeInt
 
-from embryoflow.shared.models.weights import Model, start_digest
+from embryoflow.shared.models.weights import Model
 from embryoflow.shared.settings import Settings
 from embryoflow.shared.step import Component
 
@@ -13,6 +13,4 @@ class EmbedSettings(Settings):
     hours: tuple[float, float] | None = None  # every usable frame in these hours, in place of a selection
 
 
-COMPONENT = Component(
-    EmbedSettings, image="torch", revision=2, outside=lambda settings, store: start_digest(settings.model)
-)
+COMPONENT = Component(EmbedSettings, image="torch", revision=2)

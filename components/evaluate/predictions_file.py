@@ -5,19 +5,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.evaluate.spec import ReportedKind
 from embryoflow.shared.data import sheets, tables
 from embryoflow.shared.data.text import plain
-from embryoflow.shared.errors import EmbryoflowError, Problems, some, suggest
+from embryoflow.shared.errors import EmbryoflowError, Problems, suggest
 from embryoflow.shared.patients.identity import spelling
 from embryoflow.shared.patients.parts import EXTERNAL, TEST, VALIDATION
 from embryoflow.shared.storage.store import Store
-from embryoflow.shared.tasks.outcomes import KIDP
-from embryoflow.shared.tasks.task import ANY_DISH, SAME_DISH
 
 REQUIRED = tables.PREDICTIONS.names[:7]
 NUMERIC = [field.name for field in tables.PREDICTIONS if field.type == tables.REAL]
-MAX_CLASSES = 20
 
 
 def _from_parquet(path: Path) -> tuple[pd.DataFrame, pd.Series]:
@@ -29,7 +25,7 @@ def _from_parquet(path: Path) -> tuple[pd.DataFrame, pd.Series]:
 
 
 def read_predictions(path: Path, encoding: str = "utf-8-sig") -> pd.DataFrame:
-    """A row with no prediction was not scored. Rows are of test patients unless `part` says otherwise."""
+    """Reads the rows that have a prediction. They are of test patients unless `part` says otherwise."""
     if path.suffix.lower() == ".parquet":
         table, origins = _from_parquet(path)
         headings = list(table)
@@ -74,29 +70,3 @@ def read_predictions(path: Path, encoding: str = "utf-8-sig") -> pd.DataFrame:
     if table.empty:
         raise EmbryoflowError(f"{path.name} has no predictions.")
     return table.assign(fold=pd.factorize(table["fold"], sort=True)[0])
-
-
-def kind_of(task: str, rows: pd.DataFrame, told: ReportedKind | None) -> ReportedKind:
-    """Targets of 0 and 1 are binary, a few whole numbers are ordered classes, and others are regression."""
-    targets = rows["target"][rows["part"] != VALIDATION].dropna().unique()
-    if not len(targets):
-        raise EmbryoflowError(f"The task {task} has no test row with a target.")
-    binary, whole = set(targets) <= {0, 1}, (targets % 1 == 0).all()
-    fitting: dict[ReportedKind, bool] = {
-        "components": rows["overlap"].notna().all(),
-        "witnessing": binary and (told == "witnessing" or rows["group"].isin([ANY_DISH, SAME_DISH]).any()),
-        "rounds": binary and (rows["group"] == KIDP).any(),
-        "binary": binary,
-        "stage": whole and np.ptp(targets) < MAX_CLASSES,
-        "regression": True,
-    }
-    if not told and len(targets) == 2 and whole and not binary and not fitting["components"]:
-        raise EmbryoflowError(
-            f"The targets of {task} are {some(f'{target:g}' for target in np.sort(targets))}. If they code an outcome, "
-            "write them as 0 and 1, with 1 for the event. If they are grades, give --kind stage or regression."
-        )
-    if told and not fitting[told]:
-        raise EmbryoflowError(
-            f"The task {task} cannot be of the kind {told}: its targets are {some(np.sort(targets))}."
-        )
-    return told or next(kind for kind, fits in fitting.items() if fits)

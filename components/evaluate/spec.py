@@ -1,16 +1,15 @@
 """evaluate: metrics with intervals, comparisons, and the report."""
 
-from typing import Any, Literal
+from typing import Any
 
 from embryoflow.shared.settings import Settings
 from embryoflow.shared.step import Component
-from embryoflow.shared.tasks.task import Kind
 
-ReportedKind = Kind | Literal["rounds"]
+ROUNDS = "rounds"  # the kind of the ranking rounds' predictions
 
 
 class ReportedTask(Settings):
-    kind: ReportedKind
+    kind: str
     stages: tuple[str, ...] = ()
     outside: tuple[str, ...] = ()  # scores that came from the sheet
 

@@ -1,16 +1,16 @@
 """A task's samples as batches on the device."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from embryoflow.components.finetune.model import TaskModel
-from embryoflow.shared.training.augment import flip_rotate_zoom_shift
-from embryoflow.shared.training.devices import device
-from embryoflow.shared.training.features import Fetch, as_images
+from embryoflow.shared.parallel import in_batches
+from embryoflow.shared.training.features import Fetch, on_device
 
 
 class Batch(NamedTuple):
@@ -24,20 +24,28 @@ def frames_of(samples: pd.DataFrame, view: str) -> np.ndarray:
 
 
 class BatchLoader:
-    def __init__(self, samples: pd.DataFrame, learner: TaskModel, fetch: Fetch, stored: bool, augment: bool) -> None:
-        """`fetch` gives the trunk's output if that is `stored`, and pictures if not."""
-        self.samples, self.learner, self.fetch, self.stored = samples, learner, fetch, stored
-        self.outlines = learner.description.task.kind == "components"
-        self.augment = augment or self.outlines
-        self.frames = frames_of(samples, learner.description.model.view)
-        self.ages, self.targets = torch.tensor(samples[["age", "target"]].to_numpy(np.float32).T, device=device())
+    def __init__(
+        self, samples: pd.DataFrame, model: TaskModel, fetch: Fetch, stored: bool = False, augment: bool = False
+    ) -> None:
+        """Reads through `fetch`, which gives the trunk's output if that is `stored`, and pictures if not."""
+        self.samples, self.model, self.task, self.fetch, self.stored = samples, model, model.task, fetch, stored
+        self.augment = augment or self.task.whole_network
+        self.frames = frames_of(samples, model.config.model.view)
+        self.ages, self.targets = on_device(samples["age"]), self.task.targets(samples)
 
     def take(self, rows: np.ndarray, training: bool = False) -> Batch:
-        inputs, target = self.fetch(self.frames[rows]), self.targets[rows]
-        if self.outlines:
-            target = torch.stack([as_images(list(masks)) for masks in self.samples["masks"].iloc[rows]])
-        if training and self.augment and self.outlines:
-            inputs, target = flip_rotate_zoom_shift(torch.cat([inputs, target], dim=1)).tensor_split([1], dim=1)
-        elif training and self.augment:
-            inputs = flip_rotate_zoom_shift(inputs)
-        return Batch(inputs if self.stored else self.learner.frozen(inputs), self.ages[rows], target)
+        inputs, target = self.fetch(self.frames[rows]), self.targets(rows)
+        if training and self.augment:
+            inputs, target = self.task.augment(inputs, target)
+        return Batch(inputs if self.stored else self.model.frozen(inputs), self.ages[rows], target)
+
+    @torch.no_grad()
+    def predict(self, folds: Sequence[nn.Module], rows: np.ndarray) -> np.ndarray:
+        """Returns (folds, rows, ...) values for the task's predictions. The run and `score` both come through here."""
+        found = []
+        for chosen in in_batches(rows, self.task.default_batch):
+            inputs, ages, target = self.take(chosen)
+            found.append(
+                torch.stack([self.task.reduce(self.task.decode(fold(inputs, ages)), target) for fold in folds])
+            )
+        return torch.cat(found, dim=1).cpu().numpy()

@@ -12,10 +12,9 @@ from torch import Tensor, nn
 from embryoflow.components.finetune.batches import BatchLoader
 from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.shared.models.backbone import clear_caches
-from embryoflow.shared.models.heads import TunedModel
+from embryoflow.shared.models.heads import FeatureModel
 from embryoflow.shared.patients.parts import fold_of, trains
 from embryoflow.shared.settings import Schedule, Training
-from embryoflow.shared.tasks.task import Task
 from embryoflow.shared.training.loop import fit, shuffled_batches
 
 
@@ -24,7 +23,7 @@ class Trial:
     """One point of the grid."""
 
     setting: str
-    batches: BatchLoader
+    loader: BatchLoader
     models: list[nn.Module]
     history: pd.DataFrame
 
@@ -33,35 +32,31 @@ class Trial:
         return self.history.groupby("fold")["validation"].min().mean()
 
 
-def usual_batch(task: Task) -> int:
-    return 144 if task.kind == "witnessing" else 8 if task.video or task.kind == "components" else 32
-
-
 def grid(settings: FinetuneSettings) -> Iterator[Training]:
     search = settings.search
     schedule = search.model_dump(include=set(Schedule.model_fields))
-    for rate, batch, optimizer in product(search.rate, search.batch or [usual_batch(settings.task)], search.optimizer):
+    for rate, batch, optimizer in product(search.rate, search.batch or [settings.task.default_batch], search.optimizer):
         yield Training(rate=rate, batch=batch, optimizer=optimizer, **schedule)
 
 
 def train_fold(
-    fold: int, batches: BatchLoader, training: Training, settings: FinetuneSettings, label: str
+    fold: int, loader: BatchLoader, training: Training, settings: FinetuneSettings, label: str
 ) -> tuple[nn.Module, pd.DataFrame]:
-    samples, learner = batches.samples, batches.learner
+    samples = loader.samples
     rows = np.flatnonzero(trains(fold, samples["part"]))
     # The same validation batches at every point of the grid, since a triplet loss depends on them.
     held_out = np.flatnonzero(samples["part"] == fold_of(fold))
-    validation = shuffled_batches(held_out, usual_batch(settings.task), np.random.default_rng(0))
-    size = max(2, training.batch // 2) if settings.task.kind == "witnessing" else training.batch
+    validation = shuffled_batches(held_out, settings.task.default_batch, np.random.default_rng(0))
+    size = settings.task.samples_per_batch(training.batch)
     torch.manual_seed(training.seed + fold)
-    model = learner.build(samples["target"].iloc[rows].mean())
-    if isinstance(model, TunedModel) and model.pooled:
-        some = islice(shuffled_batches(rows, size, np.random.default_rng(0)), 100)
-        model.standardiser.fit(torch.cat([batches.take(chosen).inputs for chosen in some]))
+    model = loader.model.build(samples["target"].iloc[rows].mean())
+    if isinstance(model, FeatureModel) and model.pooled:
+        first = islice(shuffled_batches(rows, size, np.random.default_rng(0)), 100)
+        model.standardiser.fit(torch.cat([loader.take(chosen).inputs for chosen in first]))
 
     def loss(chosen: np.ndarray) -> Tensor:
-        batch = batches.take(chosen, model.training)
-        return learner.loss(model(batch.inputs, batch.ages), batch.target, settings.search)
+        batch = loader.take(chosen, model.training)
+        return loader.task.loss(model(batch.inputs, batch.ages), batch.target, settings.search)
 
     history = fit(
         model,
@@ -74,10 +69,10 @@ def train_fold(
     return model.cpu(), pd.DataFrame(history).assign(fold=fold)
 
 
-def trials(batches: BatchLoader, settings: FinetuneSettings, label: str) -> Iterator[Trial]:
+def trials(loader: BatchLoader, settings: FinetuneSettings, label: str) -> Iterator[Trial]:
     for training in grid(settings):
-        blocks = batches.learner.description.blocks
+        blocks = loader.model.config.blocks
         setting = f"blocks {blocks}, rate {training.rate:g}, batch {training.batch}, {training.optimizer}"
-        trained = [train_fold(fold, batches, training, settings, label) for fold in range(settings.folds)]
+        trained = [train_fold(fold, loader, training, settings, label) for fold in range(settings.folds)]
         models, histories = zip(*trained, strict=True)
-        yield Trial(setting, batches, list(models), pd.concat(histories).assign(setting=setting))
+        yield Trial(setting, loader, list(models), pd.concat(histories).assign(setting=setting))

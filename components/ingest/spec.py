@@ -2,17 +2,19 @@
 
 import hashlib
 import re
-from typing import Annotated, Literal, Self
+from collections.abc import Callable
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from embryoflow.components.toy.spec import TOY
+from embryoflow.components.ingest.files.layouts import LAYOUTS, LayoutName
+from embryoflow.shared.data.sheets import read_file
 from embryoflow.shared.settings import Name, OneOrMore, Settings
 from embryoflow.shared.step import Component
 from embryoflow.shared.storage.artifact import digest
 from embryoflow.shared.storage.store import Store
 
-Layout = Literal["stills", "nantes", "cornell_timelapse", "cornell_stills", "embryoscope", "video"]
+IN_INPUT = re.compile(r"^(\w+):(?!//)")  # begins a path inside the step's input of that name
 # The keys of a source that say how its files are read. They travel with a model, and name no path and no patient.
 CONVENTIONS = (
     *("name", "layout", "pattern", "named_by", "first_frame", "bits", "cycle_numbers"),
@@ -66,7 +68,7 @@ class Source(Settings):
 
     name: Name
     images: str
-    layout: Layout = "stills"
+    layout: LayoutName = "stills"
     pattern: str | None = None
     named_by: OneOrMore[str] | None = None  # the path fields that together name an embryo
     first_frame: NonNegativeInt | None = None  # the number of the frame at `start_hours`
@@ -85,11 +87,33 @@ class Source(Settings):
     leave_out: tuple[str, ...] = ()
     masks: dict[Name, Annotated[Masks, BeforeValidator(lambda it: {"path": it} if isinstance(it, str) else it)]] = {}
 
+    @property
+    def has_videos(self) -> bool:
+        return LAYOUTS[self.layout].videos
+
+    @property
+    def outside_folders(self) -> list[str]:
+        return [path for path in (self.images, *(it.folder for it in self.masks.values())) if not IN_INPUT.match(path)]
+
+    @property
+    def outside_sheets(self) -> list[str]:
+        return [path for path in (self.sheet, self.hours_table) if path and not IN_INPUT.match(path)]
+
+    def located(self, location_of: Callable[[str], str]) -> Self:
+        """Completes each path that lies inside one of the step's inputs, given where those are."""
+
+        def complete(path: str | None) -> str | None:
+            return path and IN_INPUT.sub(lambda found: f"{location_of(found[1])}/", path)
+
+        masks = {name: it.model_copy(update={"path": complete(it.path)}) for name, it in self.masks.items()}
+        paths = {key: complete(getattr(self, key)) for key in ("images", "sheet", "hours_table")}
+        return self.model_copy(update=paths | {"masks": masks})
+
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if (self.interval_minutes is None) != (self.start_hours is None and self.columns.start_hours is None):
             raise ValueError("`interval_minutes` and `start_hours` (a number, or a column) go together.")
-        if self.layout == "video" and not (self.interval_minutes or self.hours_table):
+        if self.has_videos and not (self.interval_minutes or self.hours_table):
             raise ValueError("A video's playback rate is not clock time: give `start_hours` and `interval_minutes`.")
         if self.patient_pattern and self.patient_pattern.groups != 1:
             raise ValueError("`patient_pattern` needs exactly one group in parentheses: the patient.")
@@ -108,17 +132,10 @@ class IngestSettings(Settings):
     frames_per_part: Annotated[PositiveInt, Field(le=100_000)] = 8192
 
 
-def _outside(settings: IngestSettings, store: Store) -> str:
-    from embryoflow.shared.data.sheets import read_file
-
-    folders = [
-        path for source in settings.sources for path in (source.images, *(m.folder for m in source.masks.values()))
-    ]
-    sheets = [path for source in settings.sources for path in (source.sheet, source.hours_table) if path]
-    return digest(
-        [store.stamp(folder) for folder in dict.fromkeys(folders) if not folder.startswith(TOY)]
-        + [hashlib.sha256(read_file(store, sheet)).hexdigest() for sheet in sheets if not sheet.startswith(TOY)]
-    )
+def _fingerprint(settings: IngestSettings, store: Store) -> str:
+    folders = dict.fromkeys(path for source in settings.sources for path in source.outside_folders)
+    sheets = [read_file(store, path) for source in settings.sources for path in source.outside_sheets]
+    return digest([*map(store.stamp, folders), *(hashlib.sha256(sheet).hexdigest() for sheet in sheets)])
 
 
-COMPONENT = Component(IngestSettings, revision=3, outside=_outside)
+COMPONENT = Component(IngestSettings, revision=3, fingerprint=_fingerprint)

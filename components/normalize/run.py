@@ -2,18 +2,18 @@
 
 from embryoflow.shared.data import tables
 from embryoflow.shared.frames.reader import measure, require_mostly_usable
-from embryoflow.shared.progress import progress
+from embryoflow.shared.progress import ProgressBar
 from embryoflow.shared.step import Sharded, Step
 
 
 def run(step: Step[Sharded]) -> None:
     names, examples = step.settings.share(step.inputs["frames"]), {}
-    with progress(step.name, len(names), "parts") as bar:
-        for name in names:
-            table = measure(step.inputs["frames"].part(name), step.store)
-            for output, schema in (("brightness", tables.BRIGHTNESS), ("sketches", tables.SKETCHES)):
-                step.write_table(tables.part_name(output, tables.part_number(name)), table, schema)
-            step.counts.update(table["status"].value_counts().to_dict())
-            examples.update(table.groupby("status")["path"].first())
-            bar.update()
+    bar = ProgressBar(step.name, len(names), "parts")
+    for name in names:
+        table = measure(step.inputs["frames"].part(name), step.store)
+        for output, schema in (("brightness", tables.BRIGHTNESS), ("sketches", tables.SKETCHES)):
+            step.write_table(tables.part_name(output, tables.part_number(name)), table, schema)
+        step.counts.update(table["status"].value_counts().to_dict())
+        examples.update(table.groupby("status")["path"].first())
+        bar.update()
     require_mostly_usable(step.counts, examples)

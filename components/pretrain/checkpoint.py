@@ -15,7 +15,7 @@ from embryoflow.shared.step import Step
 from embryoflow.shared.training.loop import Epoch
 
 FILE = "checkpoint.safetensors"
-GROUPS = ("weights", "moments", "best")
+GROUPS = ("weights", "optimizer_state", "best")
 
 
 class Position(BaseModel):
@@ -30,7 +30,7 @@ class Position(BaseModel):
 class Checkpoint:
     position: Position = field(default_factory=Position)
     weights: dict[str, Tensor] = field(default_factory=dict)
-    moments: dict[str, Tensor] = field(default_factory=dict)
+    optimizer_state: dict[str, Tensor] = field(default_factory=dict)
     best: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self, step: Step[PretrainSettings]) -> None:
@@ -42,7 +42,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, step: Step[PretrainSettings]) -> "Checkpoint":
-        """An empty one if none has been saved."""
+        """Loads the step's checkpoint, or returns an empty one if none has been saved."""
         with suppress(FileNotFoundError):
             path = step.store.fetch(f"{step.checkpoints}/{FILE}", step.scratch / f"resumed-{FILE}")
             with safe_open(path, "pt") as file:  # opened once, since another run may replace it

@@ -15,7 +15,7 @@ TRAIN, VALIDATION = "train", "validation"
 
 
 def embryo_roles(split: pd.DataFrame, settings: PretrainSettings) -> dict[str, pd.Index]:
-    """Validation takes whole patients, since frames of one embryo are near copies. Smaller fractions are nested."""
+    """Divides the embryos by patient, since frames of one embryo are near copies. Smaller fractions are nested."""
     usable = split[may_learn_from(split["part"])]
     groups = sorted(set(usable["group"]), key=lambda group: seeded_share(group, f"validation {settings.seed}"))
     validating = usable["group"].isin(groups[: max(1, round(settings.validation * len(groups)))])
@@ -27,7 +27,7 @@ def embryo_roles(split: pd.DataFrame, settings: PretrainSettings) -> dict[str, p
 
 
 def wanted_rows(boxes: pd.DataFrame, embryos: pd.Index, settings: PretrainSettings) -> np.ndarray:
-    """Frames with no hours are kept."""
+    """Finds those embryos' usable frames in the hours and planes asked. Frames with no hours are kept."""
     late = ~(boxes["hours"] < settings.after_hours)
     usable = late & boxes["focal"].between(*settings.focal) & (boxes["status"] == OK)
     return np.flatnonzero(usable & (embryos.get_indexer(boxes["embryo"]) >= 0))

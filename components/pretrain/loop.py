@@ -11,10 +11,10 @@ from torch import Tensor
 
 from embryoflow.components.pretrain.checkpoint import Checkpoint, Position, not_finite
 from embryoflow.components.pretrain.spec import PretrainSettings
-from embryoflow.components.pretrain.stream import Stream
+from embryoflow.components.pretrain.stream import FrameStream
 from embryoflow.components.pretrain.trainer import Trainer
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.progress import progress
+from embryoflow.shared.progress import ProgressBar
 from embryoflow.shared.step import Step
 from embryoflow.shared.training.loop import Epoch, cosine
 
@@ -47,24 +47,27 @@ class Loop:
         self.unread: list[Tensor] = []
         self.saved = time.monotonic()
 
-    def run(self, train: Stream, validation: Stream) -> None:
+    def run(self, train: FrameStream, validation: FrameStream) -> None:
         """Leaves the result in `best`. An epoch skips the frames that do not fill its last batch."""
         settings, position, trainer = self.settings, self.position, self.trainer
         per_epoch = len(train) // settings.batch
         total, started = settings.epochs * per_epoch, time.monotonic()
         done = position.steps * settings.batch
-        bar = progress(self.step.name, total * settings.batch, "images", initial=done, disable=self.ranks.rank > 0)
-        with bar, termination() as terminated:
+        bar = ProgressBar(self.step.name, total * settings.batch, "images", done)
+        with termination() as terminated:
             while not self._finished():
                 epoch = len(position.history) + 1
-                for pieces in trainer.batches(train, epoch, range(position.steps - (epoch - 1) * per_epoch, per_epoch)):
-                    self.unread.append(trainer.step(pieces, rate_at((position.steps + 0.5) / per_epoch, settings)))
+                for micro_batches in trainer.batches(
+                    train, epoch, range(position.steps - (epoch - 1) * per_epoch, per_epoch)
+                ):
+                    self.unread.append(
+                        trainer.step(micro_batches, rate_at((position.steps + 0.5) / per_epoch, settings))
+                    )
                     position.steps += 1
                     trainer.objective.after_step(position.steps / total)
                     if position.steps % LOOK_EVERY == 0 or position.steps % per_epoch == 0:
                         waiting = trainer.waited / (time.monotonic() - started)
-                        note = f"epoch {epoch}, loss {self._read_losses():.4f}, waiting for data {waiting:.0%}"
-                        bar.set_postfix_str(note, refresh=False)
+                        bar.note = f"epoch {epoch}, loss {self._read_losses():.4f}, waiting for data {waiting:.0%}"
                     bar.update(settings.batch)
                     self._checkpoint_if_due(terminated.is_set())
                 self._end_epoch(Epoch(epoch, position.loss_this_epoch / per_epoch, trainer.validate(validation)))
@@ -100,7 +103,7 @@ class Loop:
         any_due, any_terminated = self.ranks.total(due, terminated)
         if any_due or any_terminated:
             self._read_losses()
-            checkpoint = Checkpoint(self.position, self.trainer.weights(), self.trainer.moments(), self.best)
+            checkpoint = Checkpoint(self.position, self.trainer.weights(), self.trainer.optimizer_state(), self.best)
             if self.ranks.rank == 0:
                 checkpoint.save(self.step)
             self.ranks.total(0)  # torchrun ends every rank once one exits, so none leaves before the save

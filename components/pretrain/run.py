@@ -1,7 +1,8 @@
-"""Reads `crops`, `boxes` and `split`. Writes `encoder`, `history` and, where they apply, `huggingface` and
-`reconstructions`."""
+"""Reads `crops`, `boxes`, `split` and perhaps `encoder`. Writes `encoder`, `history` and, where they apply,
+`huggingface` and `reconstructions`."""
 
 from collections import Counter
+from pathlib import Path
 
 import pandas as pd
 import torch
@@ -9,13 +10,11 @@ import torch
 from embryoflow.components.pretrain import frames
 from embryoflow.components.pretrain.checkpoint import Checkpoint
 from embryoflow.components.pretrain.loop import Loop
-from embryoflow.components.pretrain.objectives.ijepa import Ijepa
-from embryoflow.components.pretrain.objectives.mae import MaskedAutoencoder
+from embryoflow.components.pretrain.objectives import build_objective
 from embryoflow.components.pretrain.objectives.objective import CROP_DRAWS, Objective, random_resized_crop
-from embryoflow.components.pretrain.objectives.simmim import SimMim
-from embryoflow.components.pretrain.parallelize import joined
+from embryoflow.components.pretrain.parallelize import init_distributed
 from embryoflow.components.pretrain.spec import PretrainSettings
-from embryoflow.components.pretrain.stream import Stream
+from embryoflow.components.pretrain.stream import FrameStream
 from embryoflow.components.pretrain.trainer import VALIDATION_EPOCH, Trainer
 from embryoflow.shared import imaging
 from embryoflow.shared.data import tables
@@ -23,15 +22,8 @@ from embryoflow.shared.frames.crops import Crops
 from embryoflow.shared.patients.fingerprints import SEEN_FILE, patients_seen, seen_file
 from embryoflow.shared.step import Step
 
-OBJECTIVES = {"mae": MaskedAutoencoder, "simmim": SimMim, "ijepa": Ijepa}
 
-
-def build(settings: PretrainSettings) -> Objective:
-    torch.manual_seed(settings.seed)
-    return OBJECTIVES[settings.objective](settings, settings.folder())
-
-
-def open_stream(step: Step[PretrainSettings], role: str, embryos: pd.Index) -> Stream:
+def open_stream(step: Step[PretrainSettings], role: str, embryos: pd.Index) -> FrameStream:
     boxes, settings = step.inputs["boxes"], step.settings
     names = {tables.part_number(name): name for name in boxes.names}
     sizes = {}
@@ -39,7 +31,7 @@ def open_stream(step: Step[PretrainSettings], role: str, embryos: pd.Index) -> S
         rows = frames.wanted_rows(table, embryos, settings)
         sizes[part] = len(rows)
         step.counts.update({role: len(rows), "without hours": int(table["hours"].iloc[rows].isna().sum())})
-    return Stream(
+    return FrameStream(
         Crops(step.inputs["crops"]),
         lambda part: frames.wanted_rows(boxes.part(names[part], frames.COLUMNS), embryos, settings),
         {part: size for part, size in sizes.items() if size},
@@ -47,15 +39,16 @@ def open_stream(step: Step[PretrainSettings], role: str, embryos: pd.Index) -> S
     )
 
 
-def train(step: Step[PretrainSettings], streams: dict[str, Stream]) -> tuple[Checkpoint, bool]:
-    """The end state, and whether this is the rank that writes it."""
-    with joined() as ranks:
-        objective, resumed = build(step.settings), Checkpoint.load(step)
+def train(step: Step[PretrainSettings], streams: dict[str, FrameStream], start: Path | None) -> tuple[Checkpoint, bool]:
+    """Returns the end state, and whether this is the rank that writes it."""
+    with init_distributed() as ranks:
+        objective, resumed = build_objective(step.settings, start), Checkpoint.load(step)
         if resumed.weights:
             objective.load_state_dict(resumed.weights)
             step.counts["resumed at step"] = resumed.position.steps
         trainer = Trainer(objective, step.settings, step.resources, ranks)
-        trainer.restore_moments(resumed.moments)
+        if resumed.optimizer_state:
+            trainer.restore_optimizer(resumed.optimizer_state)
         loop = Loop(step, trainer, resumed.position, resumed.best)
         del resumed
         loop.run(streams[frames.TRAIN], streams[frames.VALIDATION])
@@ -63,8 +56,8 @@ def train(step: Step[PretrainSettings], streams: dict[str, Stream]) -> tuple[Che
 
 
 @torch.no_grad()
-def reconstructions(objective: Objective, validation: Stream) -> bytes | None:
-    """Rows of validation frames: whole, as the network saw them, and as it painted them."""
+def reconstructions(objective: Objective, validation: FrameStream) -> bytes | None:
+    """Draws rows of validation frames: whole, as the network saw them, and as it painted them."""
     count = min(8, len(validation))
     draws = torch.rand(count, CROP_DRAWS + objective.draws, generator=torch.Generator().manual_seed(0))
     places = [index * len(validation) // count for index in range(count)]
@@ -81,15 +74,16 @@ def run(step: Step[PretrainSettings]) -> None:
     roles = frames.embryo_roles(split, step.settings)
     streams = {role: open_stream(step, role, embryos) for role, embryos in roles.items()}
     frames.require_enough(Counter({role: len(stream) for role, stream in streams.items()}), step.settings, step.name)
-    result, writes = train(step, streams)
+    start = step.local_folder("encoder")
+    result, writes = train(step, streams, start)
     if not writes:
         return
-    objective = build(step.settings)
+    objective = build_objective(step.settings, start)
     objective.load_state_dict(result.best)
     objective.save(step.scratch / "result")
     used = split["embryo"].isin(roles[frames.TRAIN].union(roles[frames.VALIDATION]))
     for folder in sorted((step.scratch / "result").iterdir()):
-        (folder / SEEN_FILE).write_text(seen_file(split["patient"][used], patients_seen(step.settings.folder())))
+        (folder / SEEN_FILE).write_text(seen_file(split["patient"][used], patients_seen(start)))
         step.write_folder(folder.name, folder)
     step.write_table("history", pd.DataFrame(result.position.history), tables.HISTORY)
     step.counts["epochs"] = len(result.position.history)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from embryoflow.shared.models.weights import Weights, start_digest
+from embryoflow.shared.models.weights import Weights
 from embryoflow.shared.settings import Share
 from embryoflow.shared.step import Component
 
@@ -15,7 +15,7 @@ class PretrainSettings(Weights):
     """The defaults are FEMI's."""
 
     backbone: str = "facebook/vit-mae-large"
-    objective: Literal["mae", "simmim", "ijepa"] = "mae"
+    objective: Literal["mae", "simmim", "ijepa"] = "mae"  # a module of `objectives`
     mask_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.75
     normalize_pixels: bool | None = None  # as in the checkpoint; from scratch, true
     decoder_width: PositiveInt = 512  # the three decoder settings apply where the start has no decoder
@@ -40,6 +40,5 @@ COMPONENT = Component(
     PretrainSettings,
     image="torch",
     revision=2,
-    outside=lambda settings, store: start_digest(settings),
     distributed=True,
 )

@@ -17,9 +17,9 @@ from embryoflow.shared.imaging import decode_stored
 from embryoflow.shared.training.devices import device
 
 
-class Stream:
+class FrameStream:
     def __init__(self, crops: Crops, rows: Callable[[int], np.ndarray], sizes: dict[int, int], seed: int) -> None:
-        """`rows` gives the wanted rows of a part, and `sizes` how many each part has."""
+        """Takes `rows`, which gives the wanted rows of a part, and `sizes`, how many each part has."""
         self.crops, self.rows, self.sizes, self.seed = crops, rows, sizes, seed
         self._parts = lru_cache(2)(self._shuffle_parts)
         self._order = lru_cache(8)(self._shuffle_rows)
@@ -38,14 +38,14 @@ class Stream:
         return rows[np.argsort(turn[groups], kind="stable")]
 
     def addresses(self, epoch: int, start: int, stop: int) -> Iterator[tuple[int, np.ndarray]]:
-        """The part and rows of each piece of a stretch."""
+        """Yields the part and rows of each piece of a stretch."""
         parts, offsets = self._parts(epoch)
         for index in range(np.searchsorted(offsets, start, "right") - 1, np.searchsorted(offsets, stop)):
             first = offsets[index]
             yield parts[index], self._order(epoch, parts[index])[max(start - first, 0) : stop - first]
 
     def read(self, epoch: int, start: int, stop: int) -> Tensor:
-        """(stop - start, size, size) bytes, pinned if they are bound for a GPU."""
+        """Returns (stop - start, size, size) bytes, pinned if they are bound for a GPU."""
         jpegs = [jpeg for part, rows in self.addresses(epoch, start, stop) for jpeg in self.crops.rows(part, rows)]
         shape = (len(jpegs), *decode_stored(jpegs[0]).shape)
         batch = torch.empty(shape, dtype=torch.uint8, pin_memory=device().type == "cuda")

@@ -1,4 +1,4 @@
-"""From stored JPEGs to optimizer steps. A global batch is the same on any site; only its pieces differ."""
+"""From stored JPEGs to optimizer steps. A global batch is the same on any site; only its micro-batches differ."""
 
 import math
 import time
@@ -7,23 +7,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from timm.optim import param_groups_weight_decay
 from torch import Tensor
+from torch.distributed.checkpoint import state_dict as dcp
 
 from embryoflow.components.pretrain.objectives.objective import CROP_DRAWS, Objective, random_resized_crop
-from embryoflow.components.pretrain.parallelize import Ranks, accumulating, gathered, placed_like, spread
+from embryoflow.components.pretrain.parallelize import Ranks, accumulating, parallelize
 from embryoflow.components.pretrain.spec import PretrainSettings
-from embryoflow.components.pretrain.stream import Stream
-from embryoflow.components.pretrain.tuning import tune
+from embryoflow.components.pretrain.stream import FrameStream
+from embryoflow.components.pretrain.tuning import apply_compile
 from embryoflow.shared.frames.crops import READERS
-from embryoflow.shared.models.encoders import strip_prefix
 from embryoflow.shared.parallel import in_threads
 from embryoflow.shared.settings import Resources
 from embryoflow.shared.training.devices import autocast, device
 
 VALIDATION_EPOCH = 0  # training epochs count from 1, so validation has an order and masks of its own
+WHOLE = dcp.StateDictOptions(full_state_dict=True, flatten_optimizer_state_dict=True)
 
 
-class Piece(NamedTuple):
+class MicroBatch(NamedTuple):
     """What one rank takes through the model at once."""
 
     images: Tensor
@@ -36,57 +38,51 @@ class Trainer:
         self.objective, self.settings, self.resources, self.ranks = objective, settings, resources, ranks
         self.on_gpu = device().type == "cuda"
         objective.to(device())
-        tune(objective, resources.precision)
-        self.model = spread(objective, ranks, resources.sharding)
-        self.learned = {name: value for name, value in objective.named_parameters() if value.requires_grad}
-        decayed = {name for name, value in self.learned.items() if value.ndim > 1 and name.endswith(".weight")}
-        groups: list[dict[str, Any]] = [
-            {"params": [value for name, value in self.learned.items() if name in decayed]},
-            {"params": [value for name, value in self.learned.items() if name not in decayed], "weight_decay": 0},
-        ]
-        self.optimizer = torch.optim.AdamW(
-            groups, settings.rate, settings.betas, weight_decay=settings.weight_decay, fused=True
-        )
+        apply_compile(objective, resources.precision)
+        self.model = parallelize(objective, ranks, resources.sharding)
+        tokens = [name for name, _ in objective.named_parameters() if not name.endswith(".weight")]
+        groups = param_groups_weight_decay(objective, settings.weight_decay, no_weight_decay_list=tokens)
+        self.optimizer = torch.optim.AdamW(groups, settings.rate, settings.betas, fused=True)
         self.waited = 0.0
 
-    def _read(self, stream: Stream, epoch: int, batch: int) -> list[Piece]:
+    def _read(self, stream: FrameStream, epoch: int, batch: int) -> list[MicroBatch]:
         start = batch * self.settings.batch
         count = min(self.settings.batch, len(stream) - start)
         random = np.random.default_rng([self.settings.seed, epoch, 0, batch])
         draws = torch.from_numpy(random.random((count, CROP_DRAWS + self.objective.draws), np.float32))
         each = math.ceil(count / (self.ranks.world * self.resources.device_batch))
         edges = np.linspace(0, count, self.ranks.world * each + 1).astype(int).tolist()
-        pieces = []
+        micro_batches = []
         for index in range(self.ranks.rank * each, (self.ranks.rank + 1) * each):
             low, high = edges[index], max(edges[index + 1], edges[index] + 1)
             own = draws[low:high].pin_memory() if self.on_gpu else draws[low:high]
-            pieces.append(Piece(stream.read(epoch, start + low, start + high), own, edges[index + 1] - low))
-        return pieces
+            micro_batches.append(MicroBatch(stream.read(epoch, start + low, start + high), own, edges[index + 1] - low))
+        return micro_batches
 
-    def batches(self, stream: Stream, epoch: int, numbers: Iterable[int]) -> Iterator[list[Piece]]:
-        """Read and decoded ahead, in threads. The time spent waiting for them adds up in `waited`."""
+    def batches(self, stream: FrameStream, epoch: int, numbers: Iterable[int]) -> Iterator[list[MicroBatch]]:
+        """Yields batches that threads read ahead. The time spent waiting for them adds up in `waited`."""
         asked = time.perf_counter()
-        for pieces in in_threads(lambda batch: self._read(stream, epoch, batch), numbers, READERS):
+        for micro_batches in in_threads(lambda batch: self._read(stream, epoch, batch), numbers, READERS):
             self.waited += time.perf_counter() - asked
-            yield pieces
+            yield micro_batches
             asked = time.perf_counter()
 
-    def inputs(self, piece: Piece, augment: bool) -> tuple[Tensor, Tensor]:
-        images, draws = (tensor.to(device(), non_blocking=True) for tensor in (piece.images, piece.draws))
+    def inputs(self, micro_batch: MicroBatch, augment: bool) -> tuple[Tensor, Tensor]:
+        images, draws = (tensor.to(device(), non_blocking=True) for tensor in (micro_batch.images, micro_batch.draws))
         scale = self.settings.crop_scale if augment else (1.0, 1.0)
         return random_resized_crop(images, draws, scale, self.objective.architecture.size), draws[:, CROP_DRAWS:]
 
-    def _loss(self, piece: Piece, augment: bool) -> Tensor:
-        inputs = self.inputs(piece, augment)
+    def _loss(self, micro_batch: MicroBatch, augment: bool) -> Tensor:
+        inputs = self.inputs(micro_batch, augment)
         with autocast(self.resources.precision):
             return self.model(*inputs)
 
-    def step(self, pieces: list[Piece], rate: float) -> Tensor:
-        """One optimizer step, with no wait for the device. The ranks' results add up to the batch's mean loss."""
+    def step(self, micro_batches: list[MicroBatch], rate: float) -> Tensor:
+        """Takes one optimizer step, with no wait for the device. The ranks' results add up to the mean loss."""
         shares = []
-        for piece in pieces:
-            with accumulating(self.model, more_to_come=piece is not pieces[-1]):
-                share = self._loss(piece, augment=True) * (piece.size / self.settings.batch)
+        for micro_batch in micro_batches:
+            with accumulating(self.model, more_to_come=micro_batch is not micro_batches[-1]):
+                share = self._loss(micro_batch, augment=True) * (micro_batch.size / self.settings.batch)
                 (share * self.ranks.world).backward()  # gradients are averaged over the ranks
             shares.append(share.detach())
         for group in self.optimizer.param_groups:
@@ -96,28 +92,27 @@ class Trainer:
         return torch.stack(shares).sum()
 
     @torch.no_grad()
-    def validate(self, stream: Stream) -> float:
-        """The mean loss of every frame, whole, under the same masks each time."""
+    def validate(self, stream: FrameStream) -> float:
+        """Returns the mean loss of every frame, whole, under the same masks each time."""
         total = torch.zeros((), dtype=torch.float64, device=device())
-        for pieces in self.batches(stream, VALIDATION_EPOCH, range(math.ceil(len(stream) / self.settings.batch))):
-            for piece in pieces:
-                total += self._loss(piece, augment=False) * piece.size
+        for micro_batches in self.batches(
+            stream, VALIDATION_EPOCH, range(math.ceil(len(stream) / self.settings.batch))
+        ):
+            for micro_batch in micro_batches:
+                total += self._loss(micro_batch, augment=False) * micro_batch.size
         return self.ranks.total(total.item())[0] / len(stream)
 
     def weights(self) -> dict[str, Tensor]:
-        return {name: gathered(value) for name, value in self.objective.state_dict().items()}
+        """Returns whole copies on the CPU. Every rank must ask, as for the optimizer's state."""
+        return _on_cpu(dcp.get_model_state_dict(self.objective, options=WHOLE))
 
-    def moments(self) -> dict[str, Tensor]:
-        """The optimizer's state, whole, by parameter name."""
-        return {
-            f"{name}/{kind}": gathered(value)
-            for name, parameter in self.learned.items()
-            for kind, value in self.optimizer.state[parameter].items()
-        }
+    def optimizer_state(self) -> dict[str, Tensor]:
+        return _on_cpu(dcp.get_optimizer_state_dict(self.objective, self.optimizer, options=WHOLE))
 
-    def restore_moments(self, moments: dict[str, Tensor]) -> None:
-        for name, parameter in self.learned.items():
-            self.optimizer.state[parameter] = {
-                kind: placed_like(value.to(device(), copy=True), parameter)
-                for kind, value in strip_prefix(f"{name}/", moments).items()
-            }
+    def restore_optimizer(self, tensors: dict[str, Tensor]) -> None:
+        state: dict[str, Any] = dcp.get_optimizer_state_dict(self.objective, self.optimizer, options=WHOLE) | tensors
+        dcp.set_optimizer_state_dict(self.objective, self.optimizer, state, options=WHOLE)
+
+
+def _on_cpu(state: dict[str, Any]) -> dict[str, Tensor]:
+    return {name: it.to("cpu", copy=True).contiguous() for name, it in state.items() if isinstance(it, Tensor)}

@@ -11,6 +11,7 @@ from torch import Tensor
 from embryoflow.components.rank.model import head_of
 from embryoflow.components.rank.spec import RankSettings
 from embryoflow.shared.frames.crops import Crops
+from embryoflow.shared.frames.planes import central_planes
 from embryoflow.shared.imaging import OK
 from embryoflow.shared.models.backbone import Backbone
 from embryoflow.shared.step import Step
@@ -30,12 +31,11 @@ class FrameDataset:
         self.settings, self.backbone, self.boxes = step.settings, backbone, step.inputs["boxes"]
         self.stored = StoredFeatures(step.inputs["features"], step.scratch) if "features" in step.inputs else None
         self.crops = Crops(step.inputs["crops"])
-        self._reel = lru_cache(8)(self._load)
+        self._shard = lru_cache(8)(self._load)
 
     def _load(self, name: str) -> Shard | None:
         table = self.boxes.part(name)
-        nearest = table.assign(depth=table["focal"].abs()).sort_values(["depth", "focal"])
-        table["central"] = ~nearest.duplicated(["embryo", "moment"])
+        table["central"] = table.index.isin(central_planes(table).index)
         table = table[(table["status"] == OK) & table["hours"].between(*self.settings.hours)]
         if table.empty:
             return None
@@ -48,6 +48,6 @@ class FrameDataset:
 
         return Shard(table, head_of(table["hours"].to_numpy(), self.settings), frozen)
 
-    def reels(self, random: np.random.Generator | None = None) -> Iterator[Shard]:
+    def shards(self, random: np.random.Generator | None = None) -> Iterator[Shard]:
         names = self.boxes.names if random is None else random.permutation(self.boxes.names).tolist()
-        return filter(None, map(self._reel, names))
+        return filter(None, map(self._shard, names))

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,10 @@ from torch.nn import functional as F
 
 from embryoflow.components.rank.spec import RankSettings
 from embryoflow.shared.models.backbone import Backbone, Standardiser, to_channels_last
-from embryoflow.shared.models.encoders import Architecture, read_tensors
+from embryoflow.shared.models.bundle import load_folds
+from embryoflow.shared.models.encoders import Architecture
 from embryoflow.shared.models.weights import DESCRIPTION
+from embryoflow.shared.parallel import in_batches
 from embryoflow.shared.storage.artifact import FORMAT, Record
 from embryoflow.shared.training.devices import autocast, device
 
@@ -28,7 +31,7 @@ def head_count(settings: RankSettings) -> int:
 
 
 def head_of(hours: np.ndarray, settings: RankSettings) -> np.ndarray:
-    """The last hour belongs to the last head."""
+    """Returns each hour's head. The last hour belongs to the last head."""
     return np.minimum((hours - settings.hours[0]) // settings.window, head_count(settings) - 1).astype(int)
 
 
@@ -41,7 +44,7 @@ class Residual(nn.Sequential):
 
 
 def head(inputs: int, width: int, on_maps: bool) -> nn.Sequential:
-    """The paper's: a convolution, two residual blocks, two dense layers. On vectors, the dense layers alone."""
+    """Builds the paper's head: a convolution, two residual blocks, two dense layers; on vectors, only the last."""
     layers: list[nn.Module] = []
     if on_maps:
         layers += [nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU(), Residual(width), Residual(width)]
@@ -52,7 +55,7 @@ def head(inputs: int, width: int, on_maps: bool) -> nn.Sequential:
 class Ranker(nn.Module):
     """Scores frozen features. A head that no training frame has reached answers NaN."""
 
-    taught: Tensor
+    taught: Tensor  # which heads have been trained; stored models use this name
 
     def __init__(self, backbone: Backbone, settings: RankSettings) -> None:
         super().__init__()
@@ -65,12 +68,13 @@ class Ranker(nn.Module):
         to_channels_last(self.to(device()))
 
     def forward(self, frozen: Tensor, heads: np.ndarray) -> Tensor:
-        """`heads` must be sorted. Only a frame's own head runs."""
+        """Scores each frame by its own head alone. `heads` must be sorted."""
         features = self.through(self.top, frozen) if self.on_maps else self.standardiser(frozen[:, 0])
         used, counts = np.unique(heads, return_counts=True)
         with autocast("auto" if self.on_maps else "float32"):
             scores = [
-                self.heads[own](some) for own, some in zip(used.tolist(), features.split(counts.tolist()), strict=True)
+                self.heads[own](chunk)
+                for own, chunk in zip(used.tolist(), features.split(counts.tolist()), strict=True)
             ]
         return torch.cat(scores)[:, 0].float()
 
@@ -79,11 +83,20 @@ class Ranker(nn.Module):
         return self(frozen, heads).where(self.taught[heads], torch.nan).cpu().numpy()
 
 
-def load(folder: Path) -> tuple[RankerConfig, Backbone, list[Ranker]]:
-    """A finished round, ready for inference."""
-    description = RankerConfig.model_validate_json((folder / DESCRIPTION).read_text())
-    backbone = Backbone.load(folder, description.architecture, description.ranking.model, description.ranking.blocks)
-    rankers = [Ranker(backbone, description.ranking).eval() for _ in range(description.ranking.folds)]
-    for fold, ranker in enumerate(rankers):
-        ranker.load_state_dict(read_tensors(folder / f"fold{fold}.safetensors"))
-    return description, backbone, rankers
+def score_frames(
+    rankers: Sequence[Ranker], frozen: Callable[[np.ndarray], Tensor], heads: np.ndarray, rows: np.ndarray, batch: int
+) -> np.ndarray:
+    """Returns (rankers, rows) scores. The run and `score` both come through here."""
+    scores = [np.empty((len(rankers), 0))]
+    for chosen in in_batches(rows, batch):
+        features = frozen(chosen)
+        scores.append(np.stack([ranker.score(features, heads[chosen]) for ranker in rankers]))
+    return np.concatenate(scores, axis=1)
+
+
+def load_rankers(folder: Path) -> tuple[RankSettings, Backbone, list[Ranker]]:
+    """Loads a finished round."""
+    config = RankerConfig.model_validate_json((folder / DESCRIPTION).read_text())
+    settings = config.ranking
+    backbone = Backbone.load(folder, config.architecture, settings.model, settings.blocks)
+    return settings, backbone, load_folds(folder, settings.folds, lambda: Ranker(backbone, settings))

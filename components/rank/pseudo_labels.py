@@ -35,8 +35,8 @@ class PseudoLabels:
             return shuffled_batches(np.arange(len(owners)), self.settings.batch, random)
         return pairs.batches_by_age(self._column("age", owners), self.settings.batch, self.settings.age_gap, random)
 
-    def labels(self, owners: np.ndarray) -> tuple[np.ndarray, int]:
-        """The batch's labels, and how many terms they put into the loss."""
+    def of_batch(self, owners: np.ndarray) -> tuple[np.ndarray, int]:
+        """Returns the batch's labels, and how many terms they put into the loss."""
         if self.theta is None:
             return self._column("target", owners), len(owners)
         teacher, target, age = (self._column(name, owners) for name in ("score", "target", "age"))

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from embryoflow.shared.models.weights import Model, start_digest
+from embryoflow.shared.models.weights import Model
 from embryoflow.shared.settings import Blocks, Training
 from embryoflow.shared.step import Component
 
@@ -33,6 +33,4 @@ class RankSettings(Ranking):
     hours: tuple[float, float] = (30, 120)
 
 
-COMPONENT = Component(
-    RankSettings, image="torch", revision=2, outside=lambda settings, store: start_digest(settings.model)
-)
+COMPONENT = Component(RankSettings, image="torch", revision=2)

@@ -36,7 +36,7 @@ def any_anatomy(random: np.random.Generator) -> Anatomy:
 
 
 def any_scene(random: np.random.Generator) -> tuple[Scene, float]:
-    """A scene, and the embryo's radius in it."""
+    """Draws a scene, and the embryo's radius in it."""
     heading = np.exp(1j * random.uniform(0, 2 * np.pi))
     well: float | None = None
     well_place = 0j
@@ -69,7 +69,7 @@ def any_scene(random: np.random.Generator) -> tuple[Scene, float]:
 
 
 def drawn_example(seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """A picture as a camera would save it, and the embryo's mask."""
+    """Draws a picture as a camera would save it, and the embryo's mask."""
     random = np.random.default_rng(seed)
     scene, radius = any_scene(random)
     empty = random.random() < EMPTY_SHARE

@@ -50,11 +50,13 @@ def train(step: Step[SegmentSettings]) -> None:
     examples = np.stack(list(step.store.each(prepared, frames.itertuples())))
     groups = sorted(set(frames["group"]), key=lambda group: seeded_share(group, f"masks {settings.seed}"))
     held_out = frames["group"].isin(groups[: max(1, round(HELD_OUT * len(groups)))]).to_numpy()
-    losses = ["bce"] if settings.method == "femi" else ["weighted_hinge", "hinge"][: 1 + settings.ablation]
+    losses = ["bce"] if settings.method == "femi" else ["weighted_hinge"]
+    if settings.method == "erlich" and settings.ablation:
+        losses.append("hinge")
     measured = {}
     for loss in losses:
         torch.manual_seed(settings.seed)
-        segmenter = Segmenter(design, settings.start())
+        segmenter = Segmenter(design, step.local_folder("weights"))
         fit_segmenter(segmenter, torch.from_numpy(examples), held_out, loss, settings, f"{step.name} ({loss})")
         batches = in_batches(examples[held_out, 0].astype(np.float32), settings.batch)
         probabilities = np.concatenate([segmenter.probabilities(list(batch)) for batch in batches])

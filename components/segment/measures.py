@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 
 def measures(probabilities: np.ndarray, masks: np.ndarray) -> dict[str, float]:
-    """Both are (images, size, size). A cluster is a connected set of pixels that the network calls embryo."""
+    """Compares two (images, size, size) arrays. A cluster is a connected set of pixels called embryo."""
     detected, false_clusters, accuracies = [], 0, []
     for probability, mask in zip(probabilities, masks, strict=True):
         count, clusters = cv2.connectedComponents((probability > 0.5).astype(np.uint8))

@@ -1,4 +1,5 @@
-"""Writes `segmenter`. To train one, it reads `frames`, `brightness`, `masks` and `split`, and writes `measures`."""
+"""Writes `segmenter`, perhaps from `weights`. To train one, it reads `frames`, `brightness`, `masks` and `split`, and
+writes `measures`."""
 
 import json
 
@@ -10,7 +11,7 @@ from embryoflow.shared.step import Step
 
 def run(step: Step[SegmentSettings]) -> None:
     if step.settings.method == "shipped":
-        finished = step.settings.start()
+        finished = step.local_folder("weights")
         step.write(f"segmenter/{TENSORS}", (finished / TENSORS if finished else SHIPPED).read_bytes())
         step.write(f"segmenter/{SEEN_FILE}", json.dumps(patients_seen(finished)))
     else:

@@ -5,7 +5,6 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from embryoflow.shared.models import weights
 from embryoflow.shared.settings import Training
 from embryoflow.shared.step import Component
 from embryoflow.shared.storage.artifact import checksum
@@ -29,13 +28,9 @@ class SegmentSettings(Training):
         name = {"shipped": self.weights, "femi": self.weights or INCEPTION}.get(self.method)
         return name if self.pretrained else None
 
-    def start(self) -> Path | None:
-        return weights.find(self.start_name) if self.start_name else None
+
+def _fingerprint(settings: SegmentSettings, store: Store) -> str:
+    return checksum(SHIPPED) if settings.method == "shipped" else ""
 
 
-def _outside(settings: SegmentSettings, store: Store) -> str:
-    start = settings.start()
-    return checksum(SHIPPED) if settings.method == "shipped" and not start else weights.folder_digest(start)
-
-
-COMPONENT = Component(SegmentSettings, image="torch", outside=_outside)
+COMPONENT = Component(SegmentSettings, image="torch", fingerprint=_fingerprint)

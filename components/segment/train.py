@@ -18,13 +18,13 @@ from embryoflow.shared.training.losses import soft_hinge
 
 
 def example(design: SegmenterConfig, grey: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """(2, size, size): the thumbnail, and its mask in [0, 1]."""
+    """Stacks the thumbnail and its mask in [0, 1], as (2, size, size)."""
     thumbnail = design.thumbnail(grey, *imaging.brightness(grey))
     return np.stack([thumbnail, design.letterbox(mask, 1 / 255)]).astype(np.float16)
 
 
 def weighted_soft_hinge(score: Tensor, mask: Tensor) -> Tensor:
-    """Erlich et al., eq. 2-3: each class weighs 1 an image, and within it the worst pixels weigh most."""
+    """Weighs each class 1 an image, and within it the worst pixels most (Erlich et al., eq. 2-3)."""
     score, inside = score.flatten(1), mask.flatten(1) > 0.5
     label = torch.where(inside, 1.0, -1.0)
     error = (-label * score).detach()

@@ -12,7 +12,7 @@ from embryoflow.shared.tasks.study import Funnel, Study
 
 
 def groups(name: str, outcomes: Outcomes, labels: pd.DataFrame, embryos: pd.Index) -> pd.Series:
-    """One group an embryo, the first that fits. Twinning, with more sacs than embryos, is KIDp."""
+    """Gives each embryo the first group that fits. Twinning, with more sacs than embryos, is KIDp."""
 
     def column(label: Label | None, binary: bool = True) -> pd.Series:
         values = read_label(label, labels, f"rounds.{name}", binary) if label else pd.Series(dtype=float)
@@ -55,12 +55,12 @@ def outcome_table(name: str, outcomes: Outcomes, study: Study) -> tuple[pd.DataF
 
 
 def testable(table: pd.DataFrame, outcomes: Outcomes) -> pd.DataFrame:
-    """Embryos filmed to the test hour, so that every hour compares the same ones."""
+    """Keeps the embryos filmed to the test hour, so that every hour compares the same ones."""
     return table[table["filmed"] >= outcomes.test_hours]
 
 
 def outside_scores(name: str, outcomes: Outcomes, table: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
-    """As predictions of one fold. They learned nothing here, so all training patients may set their thresholds."""
+    """Turns the sheet's scores into one fold's predictions. All training patients may set their thresholds."""
     rows = testable(table, outcomes).dropna(subset="group")
     rows = rows.assign(task=name, fold=0, part=rows["part"].mask(may_learn_from(rows["part"]), VALIDATION))
     scored = [

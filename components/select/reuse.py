@@ -1,30 +1,29 @@
 """The guard on weights from outside the run: they may not have seen a patient who is now under test."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import pandas as pd
 
 from embryoflow.shared.errors import Problems
-from embryoflow.shared.models.weights import find
 from embryoflow.shared.patients import seen
-from embryoflow.shared.patients.fingerprints import patients_seen
+from embryoflow.shared.patients.fingerprints import patients_seen_by
 from embryoflow.shared.patients.parts import may_learn_from
+from embryoflow.shared.storage.artifact import Artifact
 
 
-def has_seen_patients(reused: Sequence[str]) -> bool:
-    return any(patients_seen(find(name)) for name in reused)
+def lists_of_patients(weights: Mapping[str, Artifact]) -> dict[str, list[str]]:
+    """Returns whom each set of starting weights has seen, for those that have seen anyone."""
+    return {name: entries for name, artifact in weights.items() if (entries := patients_seen_by(artifact))}
 
 
 def refuse_leaks(
-    reused: Sequence[str], embryos: pd.DataFrame, split: pd.DataFrame, pictures: pd.DataFrame, key: str | None
+    reused: Mapping[str, list[str]], embryos: pd.DataFrame, split: pd.DataFrame, pictures: pd.DataFrame, key: str | None
 ) -> list[str]:
-    """Raises if they have. Otherwise says how far that could be checked, in sentences that name no one."""
+    """Refuses weights that have seen a test patient, and says how far that could be checked, naming no one."""
     group = split[~may_learn_from(split["part"])].set_index("embryo")["group"]
     embryos, pictures = (table[table["embryo"].isin(group.index)] for table in (embryos, pictures))
     problems, sentences = Problems(), []
-    for name in reused:
-        if not (entries := patients_seen(find(name))):
-            continue
+    for name, entries in reused.items():
         by_id, by_picture, locked = seen.overlap(entries, embryos, pictures, key)
         if len(by_id) or len(by_picture):
             problems.append(

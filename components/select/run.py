@@ -1,4 +1,4 @@
-"""Reads `embryos`, `split`, `labels`, `stages`, `masks`, `boxes`, `copies` and, to guard reused weights, `sketches`.
+"""Reads `embryos`, `split`, `labels`, `stages`, `masks`, `boxes`, `copies` and, to guard `weights/NAME`, `sketches`.
 Writes `samples-TASK`, `frames-SELECTION`, `outcomes-ROUNDS`, `scores-ROUNDS`, `left_out` and `evidence`."""
 
 import json
@@ -18,7 +18,10 @@ from embryoflow.shared.patients import copies
 from embryoflow.shared.patients.parts import may_learn_from
 from embryoflow.shared.step import Step
 from embryoflow.shared.tasks.frames import central_frames, with_planes
+from embryoflow.shared.tasks.kinds.binary import BinaryTask
 from embryoflow.shared.tasks.study import Funnel, Study
+
+KID = BinaryTask(kind="binary", column="KID")  # what the first round learns
 
 
 @dataclass
@@ -28,6 +31,10 @@ class Selected:
     samples: dict[str, pd.DataFrame] = field(default_factory=dict)
     scores: dict[str, pd.DataFrame] = field(default_factory=dict)
     funnels: dict[str, Funnel] = field(default_factory=dict)
+
+    def lost(self) -> list[tuple[str, str, int]]:
+        """Lists each task's reasons for leaving embryos out, and how many it left."""
+        return [(name, why, count) for name, funnel in self.funnels.items() for why, count in funnel.lost.items()]
 
     def disputed(self, alike: pd.DataFrame) -> dict[str, pd.Series]:
         """Returns by task the embryos whose label is not that of another embryo with the same pictures."""
@@ -51,11 +58,11 @@ def select(settings: SelectSettings, study: Study) -> Selected:
     selected, problems = Selected(), Problems()
     for name, task in settings.tasks.items():
         with problems.gather():
-            samples, funnel = task_samples(name, task, study, settings.cropping)
+            samples, funnel = task_samples(name, task, study)
             if name in settings.with_planes:  # every model of the task then sees the same samples
                 samples = with_planes(samples)
                 funnel.require(samples["embryo"], "no planes at -15 and 15")
-            require_learnable(f"tasks.{name}", task.kind, samples, funnel, settings.folds)
+            require_learnable(f"tasks.{name}", task, samples, funnel, settings.folds)
             selected.samples[name], selected.funnels[name] = samples, funnel
     for name, outcomes in settings.rounds.items():
         with problems.gather():
@@ -63,7 +70,7 @@ def select(settings: SelectSettings, study: Study) -> Selected:
             usable = may_learn_from(table["part"]) | table.index.isin(testable(table, outcomes).index)
             funnel.require(table["embryo"][usable], f"a test patient's film that ends before {outcomes.test_hours:g} h")
             table = table[usable]
-            require_learnable(f"rounds.{name}", "binary", table.dropna(subset="target"), funnel, settings.folds)
+            require_learnable(f"rounds.{name}", KID, table.dropna(subset="target"), funnel, settings.folds)
             selected.samples[name], selected.funnels[name] = table, funnel
             selected.scores[name] = outside_scores(name, outcomes, table, study.labels)
     problems.raise_any()
@@ -73,11 +80,11 @@ def select(settings: SelectSettings, study: Study) -> Selected:
 def run(step: Step[SelectSettings]) -> None:
     settings, split = step.settings, step.inputs["split"].table()
     embryos, evidence = step.inputs["embryos"].table(), []
-    if reuse.has_seen_patients(settings.reused):
+    if reused := reuse.lists_of_patients(step.named("weights")):
         frames = copies.usable(step.inputs["boxes"], [])
         frames = frames[frames["embryo"].isin(split["embryo"][~may_learn_from(split["part"])])]
         pictures = copies.read_sketches(step.inputs["sketches"], copies.sample(frames, copies.MAX_COMPARED))
-        evidence = reuse.refuse_leaks(settings.reused, embryos, split, pictures, step.secret)
+        evidence = reuse.refuse_leaks(reused, embryos, split, pictures, step.secret)
     columns = [name for name in tables.BOXES.names if name != "certainty"]
     study = Study(
         Study.subjects_of(embryos, split),
@@ -86,7 +93,8 @@ def run(step: Step[SelectSettings]) -> None:
     )
     selected, selections = select(settings, study), defaultdict(list)
     for name, task in settings.tasks.items():
-        step.write_table(f"samples-{name}", selected.samples[name], tables.SAMPLES)
+        samples = task.with_pixel_targets(selected.samples[name], study, settings.cropping)
+        step.write_table(f"samples-{name}", samples, tables.SAMPLES)
         selections[task.selection].append(np.ravel(selected.samples[name]["frames"].tolist()))
     for selection, frames in selections.items():
         step.write_table(
@@ -95,8 +103,7 @@ def run(step: Step[SelectSettings]) -> None:
     for name in settings.rounds:
         step.write_table(f"outcomes-{name}", selected.samples[name], tables.OUTCOMES)
         step.write_table(f"scores-{name}", selected.scores[name], tables.PREDICTIONS)
-    lost = [(name, reason, count) for name, funnel in selected.funnels.items() for reason, count in funnel.lost.items()]
-    step.write_table("left_out", pd.DataFrame(lost, columns=tables.UNUSED.names), tables.UNUSED)
+    step.write_table("left_out", pd.DataFrame(selected.lost(), columns=tables.UNUSED.names), tables.UNUSED)
     disputed = selected.disputed(step.inputs["copies"].table_or_empty(tables.COPIES))
     step.write("evidence.json", json.dumps(evidence + describe_disputes(disputed)))
     step.counts.update({name: len(samples) for name, samples in selected.samples.items()})

@@ -4,7 +4,7 @@
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.smooth.integrate import at_hour, moving_average, theta
+from embryoflow.components.smooth.integrate import latest, moving_average, theta
 from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.shared.data import tables
 from embryoflow.shared.patients.parts import VALIDATION, may_learn_from, scored_by, trains
@@ -27,7 +27,7 @@ def run(step: Step[SmoothSettings]) -> None:
     settings, outcomes = step.settings, step.inputs["outcomes"].table()
     scores = step.inputs["scores"].table().sort_values("hours", kind="stable")
     integrated = moving_average(scores, settings.alpha)
-    teacher = at_hour(integrated, np.inf).merge(outcomes[may_learn_from(outcomes["part"])])
+    teacher = latest(integrated, np.inf).merge(outcomes[may_learn_from(outcomes["part"])])
     step.write_table("integrated", integrated, tables.FRAME_SCORES)
     step.write_table("teacher", teacher, tables.TEACHER)
     step.write_table("theta", thetas(teacher), tables.THETA)
@@ -36,10 +36,11 @@ def run(step: Step[SmoothSettings]) -> None:
     compared = pd.concat(scored_by(fold, compared) for fold in sorted(scores["fold"].unique()))
     grid = np.arange(0, settings.hours[1] + 1, CURVE_EVERY)
     hours = sorted({*grid[grid >= settings.hours[0]].tolist(), settings.test_hours})
+    by_model = {settings.frame_model: scores, settings.model_name: integrated}
+    by_model = {model: table[table["embryo"].isin(compared["embryo"])] for model, table in by_model.items()}
     curves = pd.concat(
-        at_hour(frames, hour).merge(compared).assign(model=model)
-        for model, table in ((settings.frame_model, scores), (settings.model_name, integrated))
-        for frames in [table[table["embryo"].isin(compared["embryo"])]]
+        latest(table, hour).assign(hours=hour).merge(compared).assign(model=model)
+        for model, table in by_model.items()
         for hour in hours
     )
     curves = curves.rename(columns={"score": "prediction"}).assign(task=settings.task_name)

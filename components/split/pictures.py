@@ -65,7 +65,7 @@ def _placeholders(pictures: pd.DataFrame) -> pd.Series:
 
 
 def find_copies(embryos: pd.DataFrame, pictures: pd.DataFrame, withdrawn: pd.DataFrame) -> Found:
-    """`pictures` and `withdrawn` have frame, embryo, sketch and flat."""
+    """Finds the embryos that share a picture. `pictures` and `withdrawn` have frame, embryo, sketch and flat."""
     compared, columns = len(pictures), ["frame", "embryo", "sketch", "flat"]
     pictures = pd.concat([pictures[columns], withdrawn[columns]], ignore_index=True).astype({"flat": bool})
     family = pictures["embryo"].map(embryos.set_index("embryo")["family"]).fillna(-1)

@@ -39,7 +39,7 @@ def hashed_part(group: str, settings: SplitSettings) -> str:
 
 
 def given_parts(split: pd.DataFrame, settings: SplitSettings, store: Store) -> pd.Series:
-    """An embryo that the file does not list follows its patient."""
+    """Reads the parts from the user's file. An embryo that it does not list follows its patient."""
     assert settings.file
     sheet = sheets.read_sheet(store, settings.file, "part")
     known = [TEST, EXTERNAL, *TRAINING, *map(fold_of, range(settings.folds))]

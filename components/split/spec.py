@@ -17,7 +17,7 @@ class SplitSettings(Settings):
     file: str | None = None  # columns `embryo` and `part`, in place of the hash
 
 
-def _outside(settings: SplitSettings, store: Store) -> str:
+def _fingerprint(settings: SplitSettings, store: Store) -> str:
     if settings.file is None:
         return ""
     from embryoflow.shared.data.sheets import read_file
@@ -25,4 +25,4 @@ def _outside(settings: SplitSettings, store: Store) -> str:
     return hashlib.sha256(read_file(store, settings.file)).hexdigest()
 
 
-COMPONENT = Component(SplitSettings, revision=2, outside=_outside)
+COMPONENT = Component(SplitSettings, revision=2, fingerprint=_fingerprint)

@@ -47,7 +47,7 @@ class Embryo:
         return f"{self.slide}_{self.well:02}"
 
     def expansion(self, hours: float) -> float:
-        """0 before blastulation, 1 as a full blastocyst, 2 when fully expanded."""
+        """Returns 0 before blastulation, 1 as a full blastocyst, 2 when fully expanded."""
         return float(np.clip((hours / self.tempo - USUAL_HOURS["tSB"]) / 10, 0, 2))
 
     def anatomy(self, hours: float) -> Anatomy:
@@ -62,7 +62,7 @@ class Embryo:
             zona=self.zona * (1 - 0.6 * max(0, expansion - 1)),
             zona_contrast=1.5,
             fill=1 if expansion else 0.95,
-            fragments=int(np.clip(6 - 5 * self.looks, 0, 20)) * (not expansion),
+            fragments=0 if expansion else int(np.clip(6 - 5 * self.looks, 0, 20)),
             darkness=float(np.clip(0.17 - 0.07 * self.looks, 0.02, 0.36)),
             icm=self.icm,
             te_cells=self.te_cells,
@@ -88,7 +88,7 @@ class Embryo:
 
 
 def _fates(embryos: list[Embryo], settings: ToySettings, random: np.random.Generator) -> list[dict[str, object]]:
-    """An embryologist transfers the one or two that look best to her, and discards the poor."""
+    """Transfers the one or two that look best to an embryologist, and discards the poor."""
     judged = np.array([embryo.looks for embryo in embryos]) + random.normal(0, 1.5, len(embryos))
     count = int(random.choice([1, 2], p=[0.7, 0.3])) * (random.random() < settings.transfers)
     chosen = np.argsort(-judged)[:count].tolist()
@@ -103,7 +103,7 @@ def _fates(embryos: list[Embryo], settings: ToySettings, random: np.random.Gener
 
 
 def cohort(settings: ToySettings) -> Iterator[tuple[str, Embryo, dict[str, object]]]:
-    """Each embryo with its clinic and its row of the sheet."""
+    """Yields each embryo with its clinic and its row of the sheet."""
     for number in range(settings.patients):
         random = np.random.default_rng([settings.seed, number])
         patient, age = f"P{number:04}", round(float(np.clip(random.normal(35, 4.5), 24, 44)), 1)

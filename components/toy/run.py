@@ -16,7 +16,7 @@ from embryoflow.shared import imaging
 from embryoflow.shared.drawing.embryo import Specimen
 from embryoflow.shared.drawing.microscope import Scene, photograph
 from embryoflow.shared.parallel import cores
-from embryoflow.shared.progress import progress
+from embryoflow.shared.progress import ProgressBar
 from embryoflow.shared.step import Step
 
 HOURS = range(32, 121, 8)
@@ -55,7 +55,7 @@ def film(settings: ToySettings, clinic: str, embryo: Embryo) -> dict[str, bytes]
 
 
 def _end_with_parent() -> None:
-    """A pool's workers outlive a parent that is killed, and the run would wait for them."""
+    """Ends this worker when its parent is killed, or the run would wait for it."""
 
     def watch() -> None:
         if parent := parent_process():
@@ -69,8 +69,8 @@ def run(step: Step[ToySettings]) -> None:
     clinics, embryos, rows = zip(*cohort(step.settings), strict=True)
     for clinic, sheet in pd.DataFrame(rows).groupby(list(clinics)):
         step.write(f"export/{clinic}/sheet.csv", sheet.to_csv(index=False, sep=";" if clinic == "south" else ","))
-    pool = ProcessPoolExecutor(cores(), initializer=_end_with_parent)
-    with pool, progress(step.name, len(embryos), "embryos") as bar:
+    bar = ProgressBar(step.name, len(embryos), "embryos")
+    with ProcessPoolExecutor(cores(), initializer=_end_with_parent) as pool:
         for files in pool.map(partial(film, step.settings), clinics, embryos, chunksize=4):
             list(step.store.each(lambda file: step.write(f"export/{file[0]}", file[1]), files.items()))
             bar.update()

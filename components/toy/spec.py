@@ -5,6 +5,8 @@ from pydantic import NonNegativeInt, PositiveInt
 from embryoflow.shared.settings import OneOrMore, Settings, Share
 from embryoflow.shared.step import Component
 
+TOY = "toy:"  # a path that starts so is inside the toy's export
+
 
 class ToySettings(Settings):
     patients: PositiveInt = 140
@@ -15,7 +17,4 @@ class ToySettings(Settings):
     receptive: Share = 0.9  # of transfers; in the others no embryo implants, however good
 
 
-COMPONENT = Component(ToySettings)
-
-
-TOY = "toy:"  # a path that starts so is inside the toy's export
+COMPONENT = Component(ToySettings, referenced=True)

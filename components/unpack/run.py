@@ -5,7 +5,7 @@ import pandas as pd
 from embryoflow.components.unpack.spec import UnpackSettings
 from embryoflow.shared.data import tables
 from embryoflow.shared.frames.video import list_videos, unpack_video
-from embryoflow.shared.progress import progress
+from embryoflow.shared.progress import ProgressBar
 from embryoflow.shared.step import Step
 
 
@@ -20,9 +20,9 @@ def run(step: Step[UnpackSettings]) -> None:
         copy.unlink(missing_ok=True)
         return listing
 
-    with progress(step.name, len(names), "videos") as bar:
-        for listing in step.store.each(unpack, range(len(names))):
-            listings.append(listing)
-            bar.update()
+    bar = ProgressBar(step.name, len(names), "videos")
+    for listing in step.store.each(unpack, range(len(names))):
+        listings.append(listing)
+        bar.update()
     step.write_table("listing", pd.concat(listings), tables.LISTING)
     step.counts.update(videos=len(names), frames=sum(map(len, listings)))

@@ -8,4 +8,4 @@ class UnpackSettings(Settings):
     videos: str
 
 
-COMPONENT = Component(UnpackSettings, revision=2, outside=lambda settings, store: store.stamp(settings.videos))
+COMPONENT = Component(UnpackSettings, revision=2, fingerprint=lambda settings, store: store.stamp(settings.videos))

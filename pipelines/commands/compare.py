@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from embryoflow.components.evaluate.spec import EvaluateSettings, ReportedKind, ReportedTask
+from embryoflow.components.evaluate.spec import EvaluateSettings, ReportedTask
 from embryoflow.pipelines.commands import outputs
 from embryoflow.shared.errors import EmbryoflowError
 
@@ -14,19 +14,19 @@ if TYPE_CHECKING:
 def compare(
     predictions: Path,
     output: Path,
-    kind: ReportedKind | None = None,
+    kind: str | None = None,
     resamples: int = 2000,
     encoding: str = "utf-8-sig",
 ) -> "pd.DataFrame":
     """Writes report.html, metrics.csv and comparisons.csv, and returns the headline table."""
-    from embryoflow.components.evaluate import predictions_file
+    from embryoflow.components.evaluate import kinds, predictions_file
     from embryoflow.components.evaluate.report import files
     from embryoflow.components.evaluate.report.task_section import task_section
     from embryoflow.components.evaluate.stats.results import evaluate_task
 
     predictions, output = Path(predictions), Path(output)
     tasks = dict(iter(predictions_file.read_predictions(predictions, encoding).groupby("task", sort=False)))
-    cards = {task: ReportedTask(kind=predictions_file.kind_of(task, rows, kind)) for task, rows in tasks.items()}
+    cards = {task: ReportedTask(kind=kinds.kind_of(task, rows, kind)) for task, rows in tasks.items()}
     results = [evaluate_task(task, cards[task], rows, resamples) for task, rows in tasks.items()]
     settings = EvaluateSettings(title=predictions.stem, tasks=cards, resamples=resamples)
     written = files.result_files(settings, results, [task_section(result) for result in results])

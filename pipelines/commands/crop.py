@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from embryoflow.components.segment.spec import SHIPPED
 from embryoflow.pipelines.commands import outputs
+from embryoflow.pipelines.engine.console import progress_shown
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.models.weights import TENSORS, find
 from embryoflow.shared.settings import Cropping
@@ -16,16 +17,15 @@ if TYPE_CHECKING:
 
 
 def _frames_to_crop(files: "pd.DataFrame", images: Path, pattern: str | None, store: Store) -> "pd.DataFrame":
-    """Every image is a z-stack of its own, unless its name fits `pattern` or a known layout."""
-    from embryoflow.components.ingest import layouts, tiffs
-    from embryoflow.components.ingest.frames import camera_bits, positions
+    """Lists the images. Each is a z-stack of its own, unless its name fits `pattern` or a known layout."""
+    from embryoflow.components.ingest.files import paths, tiffs
+    from embryoflow.components.ingest.files.frames import camera_bits
     from embryoflow.components.ingest.left_out import LeftOut
 
-    frames = layouts.images_among(files, str(images)).assign(path=lambda it: f"{images}/" + it["name"])
-    patterns = layouts.patterns(layouts.recognise(frames["name"]), pattern)
-    if (fields := layouts.fields(frames["name"], patterns)).empty:
+    frames = paths.images_among(files, str(images)).assign(path=lambda it: f"{images}/" + it["name"])
+    placed, _ = paths.parse_names(frames["name"], paths.recognise(frames["name"]), pattern)
+    if placed.empty:
         raise EmbryoflowError(f'No image in {images} fits "{pattern}". They are named like {frames["name"].iloc[0]}.')
-    placed = positions(fields).assign(embryo=layouts.embryo_names(fields, layouts.naming_fields(fields, patterns[0])))
     placed = placed[~placed.duplicated(["embryo", "moment", "focal"], keep=False)].reindex(frames.index)
     frames = frames.assign(
         embryo=placed["embryo"].fillna("/" + frames["name"]),
@@ -63,7 +63,7 @@ def crop(
 
     weights = find(str(Path(segmenter).resolve())) / TENSORS if segmenter else SHIPPED
     cropper, unread = Cropper(Segmenter.load(weights), cropping or Cropping(), store), files["name"]
-    with outputs.replacing(output, "crop") as staged:
+    with outputs.replacing(output, "crop") as staged, progress_shown():
         review = crop_folder(frames, unread[~unread.isin(frames["name"])], cropper, staged)
     review.require_mostly_usable()
     return review.statuses + Counter({NOT_READ: len(files) - frames["name"].nunique()})

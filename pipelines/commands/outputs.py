@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.storage.store import MARK, Store, read_mark
+from embryoflow.shared.storage.disk import MARK, read_mark
+from embryoflow.shared.storage.store import Store
 
 PARTIAL = ".partial-"
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from embryoflow.pipelines.commands import outputs
-from embryoflow.pipelines.tools import _stated
+from embryoflow.pipelines.config.toml import stated
+from embryoflow.pipelines.engine.console import progress_shown
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.storage.store import Store
 
@@ -53,22 +54,20 @@ def score(
         if sheet and path.resolve() == Path(sheet).resolve():
             raise EmbryoflowError(f"The scores would replace {sheet}. Choose another file.")
         outputs.refuse_foreign_file(path, "scores", *SCORES, BY_HOUR)
-    keys = _stated(pattern=pattern, start_hours=start_hours, interval_minutes=interval_minutes, first_frame=first_frame)
-    keys |= _stated(
-        hours_table=hours_table and str(Path(hours_table).resolve()), worksheet=worksheet, encoding=encoding
-    )
-    if (columns := _stated(embryo=embryo, patient=patient, cycle=cycle, age=age)) and not sheet:
+    keys = stated(pattern=pattern, start_hours=start_hours, interval_minutes=interval_minutes, first_frame=first_frame)
+    keys |= stated(hours_table=hours_table and str(Path(hours_table).resolve()), worksheet=worksheet, encoding=encoding)
+    if (columns := stated(embryo=embryo, patient=patient, cycle=cycle, age=age)) and not sheet:
         raise EmbryoflowError("A column was named, but no --sheet.")
     if not bundle.uses_age(Path(model)):
         columns["age"] = "none"
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, progress_shown():
         given = inputs.Overrides(source, keys, columns)
         new = inputs.read_inputs(
             scoring.conventions, Path(images), sheet and Path(sheet), given, Path(scratch), written
         )
-        from embryoflow.pipelines.inference.predict import score_frames
+        from embryoflow.pipelines.inference.predict import predict
 
-        scores, by_hour = score_frames(Path(model), scoring, new.frames, new.embryos)
+        scores, by_hour = predict(Path(model), scoring, new.frames, new.embryos)
     if "rank" in scores:
         new.notes.append(f"Rank 1 is the {scores['first'].iloc[0]} prediction in its cycle.")
     scores = pd.concat([scores, new.unused], ignore_index=True) if len(new.unused) else scores

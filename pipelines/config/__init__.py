@@ -1,0 +1,1 @@
+"""Recipes and sites: their tables, and reading them."""

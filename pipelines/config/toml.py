@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from embryoflow.components.toy.spec import TOY
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.settings import Settings
-from embryoflow.shared.storage.store import S3
+from embryoflow.shared.storage.common import S3
 
 S = TypeVar("S", bound=Settings)
 
@@ -27,6 +28,9 @@ def override(data: dict[str, Any], assignments: Iterable[str]) -> dict[str, Any]
     """Applies each KEY=VALUE. The value is TOML, or else plain text; `sources.0` is the first source."""
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
+        malformed = EmbryoflowError(f'"{assignment}" sets nothing. Write --set KEY=VALUE, such as split.seed=1.')
+        if not equals:
+            raise malformed
         try:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
@@ -38,9 +42,7 @@ def override(data: dict[str, Any], assignments: Iterable[str]) -> dict[str, Any]
                 table = table[int(name)] if isinstance(table, list) else table.setdefault(name, {})
             table[last] = value
         except (AttributeError, IndexError, TypeError, ValueError):
-            equals = ""
-        if not equals:
-            raise EmbryoflowError(f'"{assignment}" sets nothing. Write --set KEY=VALUE, such as split.seed=1.')
+            raise malformed from None
     return data
 
 
@@ -61,4 +63,9 @@ def validate(kind: type[S], data: dict[str, Any], name: str) -> S:
 
 
 def resolve_path(path: str, folder: Path) -> str:
-    return path if path.startswith((S3, "toy:")) else str((folder / Path(path).expanduser()).resolve())
+    return path if path.startswith((S3, TOY)) else str((folder / Path(path).expanduser()).resolve())
+
+
+def stated(**values: Any) -> dict[str, Any]:
+    """Keeps the options that were given."""
+    return {key: value for key, value in values.items() if value not in (None, (), [])}

@@ -1,0 +1,1 @@
+"""Plans, keys, the cache, and doing one step."""

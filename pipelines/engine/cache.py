@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from embryoflow.pipelines.engine.runs import Run, manifest_location
+from embryoflow.pipelines.engine.runs import Plan, Run, manifest_location
 from embryoflow.pipelines.graph import Node, component_of
 from embryoflow.shared.errors import Damaged, EmbryoflowError
-from embryoflow.shared.settings import Resources, Settings
+from embryoflow.shared.settings import Settings
 from embryoflow.shared.storage.artifact import Artifact, Manifest, digest
 from embryoflow.shared.storage.store import Store
 
@@ -23,12 +23,10 @@ class KeyedStep:
     key: str
 
     @classmethod
-    def of(
-        cls, node: Node, store: Store, inputs: dict[str, Artifact], resources: Resources, secret: str | None
-    ) -> "KeyedStep":
-        component = component_of(node)
-        settings = component.settings.model_validate(node.settings)
-        outside = component.outside(settings, store) if component.outside else None
+    def of(cls, node: Node, plan: Plan, store: Store, inputs: dict[str, Artifact]) -> "KeyedStep":
+        component, resources, secret = component_of(node), plan.resources, plan.secret
+        settings = node.settings_as(component.settings)
+        outside = component.fingerprint(settings, store) if component.fingerprint else None
         digests = {alias: artifact.digest for alias, artifact in inputs.items()}
         if component.distributed and resources.precision != "auto":
             outside = f"{outside} in {resources.precision}"
@@ -40,8 +38,7 @@ class KeyedStep:
 
     @classmethod
     def within(cls, run: Run, node: Node) -> "KeyedStep":
-        inputs = {alias: run.artifact(link.steps, link.output) for alias, link in node.inputs.items()}
-        return cls.of(node, run.store, inputs, run.plan.resources, run.plan.secret)
+        return cls.of(node, run.plan, run.store, run.plan.inputs_of(node, run.store, run.artifact))
 
     @property
     def folder(self) -> str:
@@ -70,24 +67,21 @@ def reuse(run: Run, keyed: KeyedStep) -> Manifest | None:
 
 
 def cached_steps(
-    nodes: Sequence[Node],
-    store: Store,
-    resources: Resources,
-    secret: str | None,
-    known: dict[str, Manifest] | None = None,
+    nodes: Sequence[Node], plan: Plan, store: Store, known: dict[str, Manifest] | None = None
 ) -> dict[str, Manifest]:
-    """Those that are finished and whose inputs are too. A step that cannot be keyed is left to say why itself."""
+    """Finds the steps that are finished and whose inputs are too. One that cannot be keyed is left to say why."""
     found = dict(known or {})
-    waiting = {node.name: node for node in nodes if node.name not in found}
+
+    def output(steps: tuple[str, ...], name: str) -> Artifact:
+        return Artifact.of(store, [found[step] for step in steps], name)
+
+    waiting = {node.name: node for node in nodes if node.name not in found and plan.starts.keys() >= set(node.weights)}
     while ready := [node for node in waiting.values() if found.keys() >= set(node.reads)]:
         keyed = []
         for node in ready:
-            inputs = {
-                alias: Artifact.of(store, [found[step] for step in link.steps], link.output)
-                for alias, link in waiting.pop(node.name).inputs.items()
-            }
+            del waiting[node.name]
             with suppress(EmbryoflowError):
-                keyed.append(KeyedStep.of(node, store, inputs, resources, secret))
+                keyed.append(KeyedStep.of(node, plan, store, plan.inputs_of(node, store, output)))
         manifests = zip(keyed, store.each(KeyedStep.finished, keyed), strict=True)
         found |= {step.node.name: manifest for step, manifest in manifests if manifest}
     return found

@@ -1,25 +1,24 @@
-"""One line for each step of a run, as it ends, and its progress until then."""
+"""What the user sees of a run: a line for each step as it ends, and the progress of the one under way."""
 
-import io
-import re
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from embryoflow.pipelines.engine.runs import Run, StepStatus
+from embryoflow.pipelines.engine.runs import Run
 from embryoflow.shared.errors import some
-from embryoflow.shared.storage.artifact import Manifest
+from embryoflow.shared.progress import Progress, progress_sent_to
 
 LOGGED_EVERY = 30  # seconds between progress lines, where they cannot overwrite each other
-BEGINS = "The step begins."  # kfp's wrapper says so; what comes before is kfp's own talk
-PROGRESS = re.compile(r": \d+/\d+ \w+, .* left")
 
 
-def step_line(run: Run, step: str, ending: StepStatus | None, manifest: Manifest | None) -> Text:
-    status = ending.status if ending else "not run"
+def step_line(run: Run, step: str) -> Text:
+    record, manifest = run.status(step), run.manifest(step)
+    status = record.status if record else "not run"
     line = Text.assemble((f"{status:8}", {"done": "green", "failed": "red"}.get(status, "dim")))
     line.append(step.ljust(max(len(node.name) for node in run.plan.nodes)))
     if manifest:
@@ -28,34 +27,39 @@ def step_line(run: Run, step: str, ending: StepStatus | None, manifest: Manifest
     return line
 
 
-class Watch(io.StringIO):
-    """Takes the place of standard output while kfp runs the steps, one after another."""
+class ProgressLine(Live):
+    """One line that a terminal overwrites, and that a log gets now and then."""
 
-    def __init__(self, run: Run, console: Console) -> None:
-        super().__init__()
-        self.run, self.console = run, console
-        self.waiting = deque(run.plan.wanted)
-        self.output: deque[str] = deque(maxlen=30)  # of the step under way
-        self.live = Live(console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
+    def __init__(self, console: Console) -> None:
+        super().__init__(console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
         self.logged = time.monotonic()
 
-    def report_ended(self) -> None:
-        while self.waiting and (manifest := self.run.manifest(self.waiting[0])):
-            step = self.waiting.popleft()
-            self.console.print(step_line(self.run, step, self.run.ending(step), manifest), soft_wrap=True)
-        self.live.update(Text(f"running {self.waiting[0]}" if self.waiting else ""))
+    def show(self, progress: Progress | str) -> None:
+        self.update(line := Text(f"running {progress}", no_wrap=True))
+        if not self.console.is_terminal and time.monotonic() - self.logged > LOGGED_EVERY:
+            self.console.print(line, soft_wrap=True)
+            self.logged = time.monotonic()
 
-    def write(self, text: str) -> int:
-        line = text.strip()
-        if PROGRESS.search(line):
-            self.live.update(Text(f"running {line}", no_wrap=True))
-            if not self.console.is_terminal and time.monotonic() - self.logged > LOGGED_EVERY:
-                self.console.print(Text(f"running {line}"), soft_wrap=True)
-                self.logged = time.monotonic()
-        elif line == BEGINS:
-            self.output.clear()
-        elif line.strip("-"):
-            self.output.append(text.rstrip())
-        elif text == "\n":
-            self.report_ended()
-        return len(text)
+
+@contextmanager
+def progress_shown() -> Iterator[None]:
+    """Shows on standard error the progress of work in this process."""
+    with ProgressLine(Console(stderr=True)) as line, progress_sent_to(line.show):
+        yield
+
+
+class RunConsole:
+    """Follows a run through its records in the store."""
+
+    def __init__(self, run: Run, quiet: bool) -> None:
+        self.run, self.waiting = run, deque(run.plan.wanted)
+        self.line = ProgressLine(Console(quiet=quiet))
+
+    def say(self, text: Text | str) -> None:
+        self.line.console.print(text, soft_wrap=True, markup=False)
+
+    def refresh(self) -> None:
+        while self.waiting and self.run.manifest(self.waiting[0]):
+            self.say(step_line(self.run, self.waiting.popleft()))
+        if self.waiting:
+            self.line.show(self.run.progress(self.waiting[0]) or self.waiting[0])

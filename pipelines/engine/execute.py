@@ -8,30 +8,26 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from importlib import import_module, metadata
 from pathlib import Path
 
-from embryoflow.pipelines.config.site import Site
 from embryoflow.pipelines.engine.cache import KeyedStep, reuse
 from embryoflow.pipelines.engine.runs import INTERRUPTED, Run, StepStatus, manifest_location
 from embryoflow.pipelines.graph import Node, component_of
 from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.progress import Progress, progress_sent_to
 from embryoflow.shared.step import Step
 from embryoflow.shared.storage.artifact import Manifest
-from embryoflow.shared.storage.store import S3
+from embryoflow.shared.storage.common import S3
 
 LIBRARIES = ("embryoflow", "torch", "timm", "opencv-python-headless", "pandas", "pyarrow", "numpy", "scipy")
 
 
-def image_of(node: Node, site: Site) -> str:
-    return getattr(site.images, component_of(node).image)
-
-
 @contextmanager
 def _scratch(run: Run) -> Iterator[Path]:
-    """On the store's own disk if it has one, so that outputs move in without being copied."""
+    """Yields a temporary folder, on the store's disk if it has one, so that outputs move in without a copy."""
     parent = None if run.store.root.startswith(S3) else Path(run.store.root, "scratch")
     if parent:
         parent.mkdir(parents=True, exist_ok=True)
@@ -43,8 +39,18 @@ def _versions() -> dict[str, str]:
     return {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
 
 
-def _is_main_rank(node: Node) -> bool:
+def is_main_rank(node: Node) -> bool:
     return not (component_of(node).distributed and int(os.environ.get("RANK", 0)))
+
+
+def _reporting_progress(run: Run, node: Node) -> AbstractContextManager[None]:
+    """Puts the step's progress in the store, from where the console reads it whatever the runner."""
+
+    def report(progress: Progress) -> None:
+        with suppress(OSError, EmbryoflowError):  # the work goes on without
+            run.report_progress(node.name, progress)
+
+    return progress_sent_to(report) if is_main_rank(node) else nullcontext()
 
 
 def _run_component(run: Run, keyed: KeyedStep) -> None:
@@ -53,7 +59,7 @@ def _run_component(run: Run, keyed: KeyedStep) -> None:
         f"{keyed.folder}/{started:%Y%m%d-%H%M%S}-{secrets.token_hex(4)}",
         f"{keyed.folder}/checkpoints",
     )
-    with _scratch(run) as scratch:
+    with _scratch(run) as scratch, _reporting_progress(run, node):
         step = Step(
             node.name,
             keyed.settings,
@@ -67,7 +73,7 @@ def _run_component(run: Run, keyed: KeyedStep) -> None:
             run.plan.secret,
         )
         import_module(f"embryoflow.components.{node.component}.run").run(step)
-    if not _is_main_rank(node):
+    if not is_main_rank(node):
         return
     manifest = Manifest(
         component=node.component,
@@ -87,9 +93,9 @@ def _run_component(run: Run, keyed: KeyedStep) -> None:
 
 @contextmanager
 def record_status(run: Run, node: Node) -> Iterator[None]:
-    """That the step has begun, and why it failed if it does."""
+    """Records that the step has begun, and why it failed if it does."""
     try:
-        if _is_main_rank(node):
+        if is_main_rank(node):
             run.record(node.name, StepStatus(status="running"))
         yield
     except (Exception, KeyboardInterrupt) as error:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from embryoflow.pipelines.engine import starting_weights
 from embryoflow.pipelines.engine.runs import Run, manifest_location
+from embryoflow.pipelines.graph import COMPONENTS, Node, component_of
 from embryoflow.shared.errors import Damaged, EmbryoflowError, some
 from embryoflow.shared.storage.store import Store
 
@@ -33,11 +34,12 @@ class _InUse:
         for name in damaged.keys() - forgotten:
             raise Damaged(f"{damaged[name]} What that run uses is not known, so prune it too: name {name}.")
         for run in runs:
-            records = [ending.manifest for ending in run.endings().values() if ending]
+            records = [status.manifest for status in run.statuses().values() if status]
             used.folders.update(_folder_of(record) for record in records if record)
-            # ingest's table points into one attempt of the toy, and not always this run's.
-            used.folders.update(it.rsplit("/", 2)[0] for it in records if it and it.startswith("steps/toy/"))
-            used.folders.update(start.location for start in run.plan.starts.values() if start.location)
+            # A cached table may point into another attempt of such a step than this run's.
+            referenced = tuple(f"steps/{node.component}/" for node in run.plan.nodes if _is_referenced(node))
+            used.folders.update(it.rsplit("/", 2)[0] for it in records if it and it.startswith(referenced))
+            used.folders.update(str(start.location) for start in run.plan.starts.values() if start.is_stored)
             unfinished = {node.component for node in map(run.node, run.unfinished())}
             used.may_resume |= unfinished
             if run.is_running():
@@ -51,8 +53,12 @@ class _InUse:
         return resumable or any("/".join(parts[:depth]) in self.folders for depth in (2, 3, 4))
 
 
+def _is_referenced(node: Node) -> bool:
+    return node.component in COMPONENTS and component_of(node).referenced
+
+
 def _folder_of(location: str) -> str:
-    """The attempt, checkpoints, scratch folder or weights that a file belongs to. A manifest is its attempt's."""
+    """Names the attempt, checkpoints, scratch folder or weights that a file belongs to. A manifest is its attempt's."""
     parts = location.split("/")
     if parts[0] != "steps":
         return "/".join(parts[:2])
@@ -60,7 +66,10 @@ def _folder_of(location: str) -> str:
 
 
 def _unused(store: Store, forgotten: set[str]) -> tuple[Counter[str], _InUse]:
-    """Sizes by folder. The files are listed before the runs, so what a new run writes meanwhile is in neither."""
+    """Returns the unused sizes by folder.
+
+    The files are listed before the runs, so what a new run writes meanwhile is in neither.
+    """
     sizes: Counter[str] = Counter()
     for top, depth in (("steps", 3), ("scratch", 1), (starting_weights.FOLDER, 1)):
         for entry in store.list(top):

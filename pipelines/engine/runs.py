@@ -1,28 +1,22 @@
 """A run in the store: its plan, and how each of its steps ended."""
 
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
-from embryoflow.pipelines.config.recipe import Recipe, as_data
-from embryoflow.pipelines.engine.secret import key_for
-from embryoflow.pipelines.graph import Node, build_graph
+from embryoflow.components.evaluate.spec import EvaluateSettings
+from embryoflow.pipelines.engine.starting_weights import StartingWeights
+from embryoflow.pipelines.graph import Node
 from embryoflow.shared.errors import Damaged, EmbryoflowError, suggest
-from embryoflow.shared.models import weights
+from embryoflow.shared.progress import Progress
 from embryoflow.shared.settings import Resources
 from embryoflow.shared.storage.artifact import FORMAT, Artifact, Manifest, Record
 from embryoflow.shared.storage.store import Store
 
 R = TypeVar("R", bound=Record)
 INTERRUPTED = "It was interrupted."
-
-
-class StartingWeights(Record):
-    """Weights from outside the run."""
-
-    licence: str | None
-    location: str | None = None  # of a copy in the store
 
 
 class Plan(Record):
@@ -36,6 +30,20 @@ class Plan(Record):
     secret: str | None = None  # the user's key, for a step that runs where her files are not
     parent: str | None = None
     forced: list[str] = []  # steps to do again although they are finished
+
+    def inputs_of(
+        self, node: Node, store: Store, outputs: Callable[[tuple[str, ...], str], Artifact]
+    ) -> dict[str, Artifact]:
+        """Returns a step's inputs. `outputs` gives those that other steps wrote."""
+        if not all(start.files for start in self.starts.values()):
+            raise EmbryoflowError("An earlier release planned this run. Use `embryoflow run`.")
+        return {
+            alias: self.starts[link.weights].artifact(store) if link.weights else outputs(link.steps, link.output)
+            for alias, link in node.inputs.items()
+        }
+
+    def with_stored_weights(self, store: Store) -> "Plan":
+        return self.model_copy(update={"starts": {name: it.in_store(store) for name, it in self.starts.items()}})
 
 
 class StepStatus(Record):
@@ -69,7 +77,7 @@ class Run:
     id: str
     plan: Plan
     # Of finished steps, whose records do not change.
-    _endings: dict[str, StepStatus] = field(default_factory=dict, repr=False)
+    _statuses: dict[str, StepStatus] = field(default_factory=dict, repr=False)
     _manifests: dict[str, Manifest] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -98,7 +106,7 @@ class Run:
 
     @classmethod
     def open(cls, store: Store, name: str) -> "Run":
-        """`name` may be `last`."""
+        """Opens a run, by its name or as `last`."""
         if run := cls.find(store, name):
             return run
         damaged: dict[str, Damaged] = {}
@@ -110,32 +118,40 @@ class Run:
         hint = suggest(name, (run.id for run in runs)) if runs else "It has no runs; is it the right folder or --site?"
         raise EmbryoflowError(f'There is no run "{name}" in {store.root}. {hint}')
 
+    @property
+    def title(self) -> str:
+        return self.node("evaluate").settings_as(EvaluateSettings).title
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.node("evaluate").settings_as(EvaluateSettings).synthetic
+
     def node(self, name: str) -> Node:
         nodes = {node.name: node for node in self.plan.nodes}
         if name not in nodes:
             raise EmbryoflowError(f'Run {self.id} has no step "{name}". {suggest(name, nodes)}')
         return nodes[name]
 
-    def ending(self, step: str) -> StepStatus | None:
-        ending = self._endings.get(step) or _read(StepStatus, self.store, f"runs/{self.id}/steps/{step}.json")
-        if ending and ending.manifest:
-            self._endings[step] = ending
-        return ending
+    def status(self, step: str) -> StepStatus | None:
+        status = self._statuses.get(step) or _read(StepStatus, self.store, f"runs/{self.id}/steps/{step}.json")
+        if status and status.manifest:
+            self._statuses[step] = status
+        return status
 
-    def endings(self) -> dict[str, StepStatus | None]:
+    def statuses(self) -> dict[str, StepStatus | None]:
         steps = [node.name for node in self.plan.nodes]
-        return dict(zip(steps, self.store.each(self.ending, steps), strict=True))
+        return dict(zip(steps, self.store.each(self.status, steps), strict=True))
 
-    def record(self, step: str, ending: StepStatus) -> None:
-        self.store.write(f"runs/{self.id}/steps/{step}.json", ending.model_dump_json().encode())
+    def record(self, step: str, status: StepStatus) -> None:
+        self.store.write(f"runs/{self.id}/steps/{step}.json", status.model_dump_json().encode())
 
     def succeed(self, step: str, status: Literal["done", "cached"], manifest: Manifest) -> None:
-        self.record(step, ending := StepStatus(status=status, manifest=manifest_location(manifest.folder)))
-        self._endings[step], self._manifests[step] = ending, manifest
+        self.record(step, record := StepStatus(status=status, manifest=manifest_location(manifest.folder)))
+        self._statuses[step], self._manifests[step] = record, manifest
 
     def manifest(self, step: str) -> Manifest | None:
-        if step not in self._manifests and (ending := self.ending(step)) and ending.manifest:
-            self._manifests[step] = Manifest.read(self.store, ending.manifest)
+        if step not in self._manifests and (status := self.status(step)) and status.manifest:
+            self._manifests[step] = Manifest.read(self.store, status.manifest)
         return self._manifests.get(step)
 
     def finished(self) -> dict[str, Manifest]:
@@ -143,28 +159,38 @@ class Run:
         return {step: manifest for step, manifest in found if manifest}
 
     def unfinished(self) -> dict[str, StepStatus | None]:
-        return {step: ending for step, ending in self.endings().items() if not (ending and ending.manifest)}
+        return {step: status for step, status in self.statuses().items() if not (status and status.manifest)}
 
     def pending(self) -> list[Node]:
         return [self.node(name) for name in self.unfinished() if name in self.plan.wanted]
 
     def fail(self, step: str, cause: str) -> None:
-        """The first cause stays: once one rank has failed, the others only say that they were stopped."""
-        if not (ending := self.ending(step)) or ending.status == "running":
+        """Records a step's failure. The first cause stays: other ranks only say that they were stopped."""
+        if not (status := self.status(step)) or status.status == "running":
             self.record(step, StepStatus(status="failed", error=cause))
 
     def end(self, cause: str) -> None:
-        """Nothing more will run. `cause` is for a step that began and left no record of its end."""
-        for step, ending in self.unfinished().items():
-            if ending:
+        """Records that nothing more will run. `cause` is for a step that began and left no record of its end."""
+        for step, status in self.unfinished().items():
+            if status:
                 self.fail(step, cause)
         self.store.write(f"runs/{self.id}/ended", b"")
 
     def is_running(self) -> bool:
-        """As far as the store can tell: a run that was killed has no end on record either."""
-        if any(ending and ending.status == "running" for ending in self.unfinished().values()):
+        """Tells whether no end is on record, which is also so of a run that was killed."""
+        if any(status and status.status == "running" for status in self.unfinished().values()):
             return True
         return bool(self.pending()) and all(entry.name != "ended" for entry in self.store.list(f"runs/{self.id}"))
+
+    def report_progress(self, step: str, progress: Progress) -> None:
+        self.store.write(f"runs/{self.id}/progress/{step}.json", progress.model_dump_json().encode())
+
+    def progress(self, step: str) -> Progress | None:
+        """Returns what a step last reported."""
+        try:
+            return Progress.model_validate_json(self.store.read(f"runs/{self.id}/progress/{step}.json"))
+        except FileNotFoundError:
+            return None
 
     def submitted(self, submission: Submission) -> None:
         self.store.write(f"runs/{self.id}/kubeflow.json", submission.model_dump_json().encode())
@@ -177,22 +203,6 @@ class Run:
         if len(manifests) < len(steps):
             raise EmbryoflowError(f"Run {self.id} has not finished {' and '.join(steps)}.")
         return Artifact.of(self.store, manifests, output)
-
-
-def plan_of(recipe: Recipe, resources: Resources, known: dict[str, StartingWeights] | None = None) -> Plan:
-    nodes = build_graph(recipe, resources.shards)
-    return Plan(
-        created=datetime.now(UTC),
-        recipe=as_data(recipe),
-        nodes=nodes,
-        wanted=[node.name for node in nodes],
-        resources=resources,
-        starts={
-            name: (known or {}).get(name) or StartingWeights(licence=weights.licence(weights.find(name)))
-            for name in recipe.outside_weights
-        },
-        secret=key_for(name for name in recipe.outside_weights if name not in (known or {})),
-    )
 
 
 def step_arguments(name: str, run_id: str, store: Store) -> list[str]:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import typer
 
-from embryoflow.shared.errors import Damaged, EmbryoflowError
-from embryoflow.shared.models import weights
-from embryoflow.shared.patients.fingerprints import patients_seen
+from embryoflow.shared.errors import Damaged
+from embryoflow.shared.patients.fingerprints import patients_seen_by
+from embryoflow.shared.storage.artifact import Artifact
 
 
 def key_path() -> Path:
@@ -27,12 +27,9 @@ def find_key() -> str | None:
     return None
 
 
-def key_for(starts: Iterable[str]) -> str | None:
+def key_for(starts: Iterable[Artifact]) -> str | None:
     """Returns the key if any of these starting weights holds IDs that it might open."""
-    entries: list[str] = []
-    for name in starts:
-        with suppress(EmbryoflowError):  # a check says why they cannot be had
-            entries += patients_seen(weights.find(name))
+    entries = [entry for weights in starts for entry in patients_seen_by(weights)]
     return find_key() if any(entry.startswith("id:") for entry in entries) else None
 
 

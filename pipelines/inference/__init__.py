@@ -1,0 +1,1 @@
+"""From an exported model and new files to predictions."""

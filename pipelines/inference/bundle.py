@@ -6,10 +6,10 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from embryoflow.components.ingest.spec import CONVENTIONS
+from embryoflow.components.ingest.spec import CONVENTIONS, IngestSettings
+from embryoflow.components.select.spec import SelectSettings
 from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.pipelines.engine.runs import Run
-from embryoflow.pipelines.graph import Node
 from embryoflow.shared.errors import Damaged, EmbryoflowError
 from embryoflow.shared.models.weights import AGE, DESCRIPTION
 from embryoflow.shared.settings import Cropping
@@ -27,13 +27,14 @@ class Scoring(Record):
     checksums: dict[str, str] = {}  # of the weights' files
 
 
-def scoring_of(run: Run, node: Node, folder: Path) -> Scoring:
+def scoring_of(run: Run, smoothing: SmoothSettings | None, folder: Path) -> Scoring:
     """Describes the model whose weights are in `folder`."""
     settled = run.artifact(("ingest",), "conventions")
-    as_written = [{key: source[key] for key in CONVENTIONS if key in source} for source in run.plan.recipe["sources"]]
+    sources = run.node("ingest").settings_as(IngestSettings).sources  # format 1 settled nothing beyond these
+    as_written = [source.model_dump(mode="json", include=set(CONVENTIONS), exclude_defaults=True) for source in sources]
     return Scoring(
-        cropping=Cropping(**run.plan.recipe.get("crop", {})),
-        smoothing=SmoothSettings(**node.settings) if node.component == "smooth" else None,
+        cropping=run.node("select").settings_as(SelectSettings).cropping,
+        smoothing=smoothing,
         conventions=json.loads(settled.read()) if settled.files else as_written,
         checksums={
             path.relative_to(folder).as_posix(): checksum(path) for path in sorted(folder.rglob("*.safetensors"))

@@ -1,0 +1,1 @@
+"""Where steps run: in processes here, in Docker, or on Kubeflow."""

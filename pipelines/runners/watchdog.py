@@ -9,23 +9,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import Thread
 
-VARIABLE = "EMBRYOFLOW_LIFELINE"
+VARIABLE = "EMBRYOFLOW_WATCHDOG"
 
 
 @contextmanager
-def held(folder: Path) -> Iterator[dict[str, str]]:
-    """Gives the environment for the steps. The kernel drops the lock even on SIGKILL."""
+def supervising(folder: Path) -> Iterator[dict[str, str]]:
+    """Yields the steps' environment, and holds a lock that they watch. The kernel drops it even on SIGKILL."""
     with (folder / "steps").open("w") as steps:
         try:
             with (folder / "run").open("w") as run:
                 fcntl.flock(run, fcntl.LOCK_EX)
-                yield {VARIABLE: str(folder)}
+                yield os.environ | {VARIABLE: str(folder)}
         finally:
             fcntl.flock(steps, fcntl.LOCK_EX)  # waits until the last step has cleaned up
 
 
 def _interrupt(*_: object) -> None:
-    """Never cuts a clean-up short, and asks again each second, since a library may swallow an interruption."""
+    """Raises KeyboardInterrupt, unless in a clean-up, and again each second, since a library may swallow it."""
     signal.alarm(1)
     if sys.exception() is None:
         raise KeyboardInterrupt
@@ -39,7 +39,7 @@ def _stop_when_released(folder: str) -> None:
 
 
 def attach() -> None:
-    """From here on, SIGTERM and the end of the run interrupt this process as Ctrl-C does."""
+    """Makes SIGTERM and the end of the run interrupt this process as Ctrl-C does."""
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
         signal.signal(stop, _interrupt)
     if folder := os.environ.get(VARIABLE):

@@ -1,0 +1,1 @@
+"""Sheets, text, and the tables that steps exchange."""

@@ -34,7 +34,7 @@ def _as_number(name: str) -> str:
 
 
 def _refuse_lost_zeros(written: pd.Series, embryos: pd.Index) -> None:
-    """A spreadsheet takes 1.10 for a number, and keeps 1.1."""
+    """Refuses names that a spreadsheet may have changed: it takes 1.10 for a number, and keeps 1.1."""
     padded = embryos[embryos.str.fullmatch(r"\d+\.\d+0")]
     typed, known = set(written), set(embryos)
     for name in padded:

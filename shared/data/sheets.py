@@ -67,7 +67,7 @@ class Sheet:
 def read_sheet(
     store: Store, location: str, key: str, encoding: str = "utf-8-sig", worksheet: str | None = None
 ) -> Sheet:
-    """The rows below the first one that names the column `key`."""
+    """Reads the rows below the first one that names the column `key`."""
     name, read = PurePath(location).name, readings(store, location, encoding, worksheet)
     headers = {label: row for label, rows in read.items() if (row := _header_row(rows, key)) is not None}
     if not headers:
@@ -82,7 +82,7 @@ def read_sheet(
 
 
 def readings(store: Store, location: str, encoding: str, worksheet: str | None = None) -> dict[str, Rows]:
-    """A workbook's rows by worksheet, or a text file's by each separator that it might use."""
+    """Returns a workbook's rows by worksheet, or a text file's by each separator that it might use."""
     name, data = PurePath(location).name, read_file(store, location)
     is_workbook = name.lower().endswith(WORKBOOKS)
     return dict(_worksheets(name, data, worksheet) if is_workbook else _separations(name, data, encoding))
@@ -166,7 +166,7 @@ def _sheet(name: str, rows: Rows, header_row: int, key: str) -> Sheet:
 
 
 def numbers(values: pd.Series, origins: pd.Series, column: str) -> pd.Series:
-    """A column of text as numbers, or an error that names the rows that are not."""
+    """Reads a column of text as numbers, or names the rows that are not."""
     read, faults = {}, ambiguous_points(values.unique())
     for text in values.unique():
         try:
@@ -181,7 +181,7 @@ def numbers(values: pd.Series, origins: pd.Series, column: str) -> pd.Series:
 def name_faults(
     values: pd.Series, origins: pd.Series, column: str, faults: dict[str, str], remedy: str
 ) -> Iterable[str]:
-    """One message for each kind of fault, at the first row that has it."""
+    """Returns one message for each kind of fault, at the first row that has it."""
     counts = values.value_counts()
     for fault in dict.fromkeys(faults.values()):
         affected = values.isin([text for text in faults if faults[text] == fault])

@@ -10,7 +10,7 @@ AMBIGUOUS = "could have a decimal mark or a thousands separator"
 
 
 def plain(text: str) -> str:
-    """Whatever its case, its spacing, and the way that its accents are encoded."""
+    """Returns text that is the same whatever its case, its spacing, and the encoding of its accents."""
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
@@ -29,7 +29,7 @@ def number(text: str) -> float:
 
 
 def ambiguous_points(column: Iterable[str]) -> dict[str, str]:
-    """Among numbers with decimal commas, `1.200` may be twelve hundred. Such values, each with that fault."""
+    """Finds values such as `1.200`, which among numbers with decimal commas may be twelve hundred."""
     values = list(column)
     if not any(re.fullmatch(r"[-+]?\d+,\d+", value) for value in values):
         return {}

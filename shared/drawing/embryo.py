@@ -38,7 +38,7 @@ class Anatomy:
 
 
 def grain(random: np.random.Generator, side: int, scale: float) -> np.ndarray:
-    """Noise of about unit variance whose blobs are `scale` pixels wide."""
+    """Draws noise of about unit variance whose blobs are `scale` pixels wide."""
     coarse = max(2, round(side / max(scale, 1)))
     noise = random.standard_normal((coarse, coarse), np.float32)
     return cv2.resize(noise, (side, side), interpolation=cv2.INTER_CUBIC)

@@ -31,7 +31,7 @@ class Scene:
 def photograph(
     specimen: Specimen | None, scene: Scene, side: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The grey picture and the tissue at each of its pixels. With no specimen, the well is empty."""
+    """Returns the grey picture and the tissue at each of its pixels. With no specimen, the well is empty."""
     axis = (np.arange(side, dtype=np.float32) + 0.5) / side - 0.5
     x, y = axis - scene.well_place.real, axis[:, None] - scene.well_place.imag
     cosine, sine = float(np.cos(scene.light_angle)), float(np.sin(scene.light_angle))
@@ -62,7 +62,7 @@ def _placement(specimen: Specimen, scene: Scene, side: int) -> np.ndarray:
 
 
 def _well(distance: np.ndarray, towards_light: np.ndarray, scene: Scene, random: np.random.Generator) -> np.ndarray:
-    """A lit floor, a rim that glows on the lamp's side, and a ridged wall that falls dark on the other."""
+    """Draws a lit floor, a rim that glows on the lamp's side, and a ridged wall that falls dark on the other."""
     assert scene.well is not None
     facing = towards_light / (distance + 1e-3)
     past = (distance - scene.well) / scene.rim

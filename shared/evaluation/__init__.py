@@ -1,0 +1,1 @@
+"""The metrics, baselines and figures that a kind of task chooses from."""

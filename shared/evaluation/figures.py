@@ -1,7 +1,7 @@
 """The report's charts, each as PNG bytes."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import matplotlib
 import numpy as np
@@ -10,8 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
-
-from embryoflow.shared.evaluation.baselines import BASELINES
 
 GREY, BLUE = "#8a939e", "#2f6fb0"
 COLOURS = [BLUE, "#d9822b", "#2e9a6b", "#c0455a", "#7d5bb5", "#7a5a3c", "#d072b4", "#2aa6b8", "#9a9a22", "#222"]
@@ -48,14 +46,14 @@ def _short(name: object) -> str:
     return str(name) if len(str(name)) <= 22 else f"{str(name)[:10]}...{str(name)[-9:]}"
 
 
-def bars(overall: pd.DataFrame, title: str) -> bytes:
-    """Fold mean with its SEM as a thick line, and the bootstrap's interval as a thin one."""
+def bars(overall: pd.DataFrame, title: str, baselines: Container[str]) -> bytes:
+    """Draws the fold mean with its SEM as a thick line, and the bootstrap's interval as a thin one."""
     axes, places = _axes(title, "", max(2.0, 0.9 + 0.3 * len(overall))), np.arange(len(overall))
     axes.barh(
         places,
         overall["value"],
         0.62,
-        color=[GREY if model in BASELINES else BLUE for model in overall.index],
+        color=[GREY if model in baselines else BLUE for model in overall.index],
         alpha=0.6,
     )
     axes.hlines(places, overall["low"], overall["high"], "black", linewidth=0.8)
@@ -65,12 +63,14 @@ def bars(overall: pd.DataFrame, title: str) -> bytes:
     return _png(axes)
 
 
-def roc(curves: dict[str, pd.DataFrame], points: pd.DataFrame) -> bytes:
+def roc(curves: dict[str, pd.DataFrame], points: pd.DataFrame | None = None) -> bytes:
+    """Draws a curve for each model that has both classes, and a diamond for each operating point."""
     axes = _axes("False positive rate", "True positive rate")
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     for model, rows in curves.items():
-        axes.plot(*roc_curve(rows["target"], rows["prediction"])[:2], label=_short(model), linewidth=1.3)
-    for model, point in points.iterrows():
+        if rows["target"].nunique() == 2:
+            axes.plot(*roc_curve(rows["target"], rows["prediction"])[:2], label=_short(model), linewidth=1.3)
+    for model, point in () if points is None else points.iterrows():
         axes.plot(1 - point["specificity"], point["sensitivity"], "D", label=_short(model))
     return _png(axes, legend=True)
 
@@ -114,7 +114,7 @@ def confusion(rows: pd.DataFrame, names: Sequence[str]) -> bytes:
             ink = "white" if shares[true, predicted] > 0.55 else "black"
             axes.text(predicted, true, str(count), ha="center", va="center", size=7, color=ink)
     labels = [_short(name) for name in names] or [f"{value:g}" for value in classes]
-    axes.set_xticks(range(len(classes)), labels, rotation=45 * (len(classes) > 7))
+    axes.set_xticks(range(len(classes)), labels, rotation=45 if len(classes) > 7 else 0)
     axes.set_yticks(range(len(classes)), labels)
     return _png(axes)
 
@@ -128,7 +128,7 @@ def principal_plane(pairs: np.ndarray) -> bytes:
 
 
 def lines(table: pd.DataFrame, x: str, y: str) -> bytes:
-    """One line for each row."""
+    """Draws one line for each row."""
     axes = _axes(x, y)
     for name, row in table.iterrows():
         axes.plot(row.dropna(), marker="o" if len(row) < 30 else "", markersize=3, linewidth=1.2, label=_short(name))

@@ -10,12 +10,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
 class Rows:
-    """One fold model's answers."""
+    """One fold model's predictions."""
 
     target: np.ndarray
     prediction: np.ndarray
@@ -26,9 +25,13 @@ class Rows:
 
 
 def _sums(levels: np.ndarray, amounts: np.ndarray, rows: Rows, weights: np.ndarray) -> np.ndarray:
-    """For each level, the weighted sum of its rows' amounts."""
-    shape, some = (levels.max() + 1, len(weights)), amounts != 0
-    return csr_array((amounts[some].astype(weights.dtype), (levels[some], rows.patient[some])), shape) @ weights
+    """Returns for each level the weighted sum of its rows' amounts."""
+    from scipy.sparse import csr_array  # recipes name metrics, and are read by every command
+
+    shape, nonzero = (levels.max() + 1, len(weights)), amounts != 0
+    return (
+        csr_array((amounts[nonzero].astype(weights.dtype), (levels[nonzero], rows.patient[nonzero])), shape) @ weights
+    )
 
 
 def _mean(values: np.ndarray, rows: Rows, weights: np.ndarray) -> np.ndarray:
@@ -38,7 +41,7 @@ def _mean(values: np.ndarray, rows: Rows, weights: np.ndarray) -> np.ndarray:
 
 
 def _running(sums: np.ndarray) -> np.ndarray:
-    """A cumulative sum down the rows. NumPy's own walks column by column, ten times slower for a wide array."""
+    """Sums cumulatively down the rows. NumPy walks column by column, ten times slower for a wide array."""
     if sums.shape[1] < 64:
         return sums.cumsum(axis=0)
     running = sums.copy()
@@ -48,7 +51,7 @@ def _running(sums: np.ndarray) -> np.ndarray:
 
 
 def _by_threshold(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The weight of the positives and of the negatives at each level, and each row's level.
+    """Returns the weight of the positives and of the negatives at each level, and each row's level.
 
     A level ends at a positive's score, from the highest down, so negatives add no levels but a last one.
     """
@@ -66,7 +69,7 @@ def auroc(rows: Rows, weights: np.ndarray) -> np.ndarray:
 
 
 def auprc(rows: Rows, weights: np.ndarray) -> np.ndarray:
-    """Average precision."""
+    """Returns the average precision."""
     positive, negative, _ = _by_threshold(rows, weights)
     found, called = _running(positive), _running(positive + negative)
     precision = np.einsum("ij,ij->j", positive, found / np.maximum(called, 1e-9)) / found[-1]
@@ -84,7 +87,7 @@ def mae(rows: Rows, weights: np.ndarray) -> np.ndarray:
 
 
 def dice(rows: Rows, weights: np.ndarray) -> np.ndarray:
-    """The mean over images. Target and prediction are areas; two empty masks agree."""
+    """Returns the mean over images. Target and prediction are areas; two empty masks agree."""
     assert rows.overlap is not None
     both = rows.target + rows.prediction
     return _mean(np.where(both > 0, 2 * rows.overlap / both, 1), rows, weights)
@@ -99,13 +102,13 @@ def top1(rows: Rows, weights: np.ndarray) -> np.ndarray:
 
 
 def top2(rows: Rows, weights: np.ndarray) -> np.ndarray:
-    """Whether the target is one of the two classes nearest the prediction."""
+    """Returns how often the target is one of the two classes nearest the prediction."""
     lower = np.clip(np.floor(rows.prediction), rows.classes[0], rows.classes[1] - 1)
     return _mean((lower == rows.target) | (lower + 1 == rows.target), rows, weights)
 
 
 def qwk(rows: Rows, weights: np.ndarray) -> np.ndarray:
-    """Cohen's kappa with quadratic weights: 1 - observed / expected squared disagreement."""
+    """Returns Cohen's kappa with quadratic weights: 1 - observed / expected squared disagreement."""
     x, y = rows.target - rows.target.mean(), nearest_class(rows) - rows.target.mean()
     expected = _mean(x**2 + y**2, rows, weights) - 2 * _mean(x, rows, weights) * _mean(y, rows, weights)
     return np.where(expected > 1e-6, 1 - _mean((x - y) ** 2, rows, weights) / expected, np.nan)
@@ -143,12 +146,6 @@ METRICS = {
     "spearman": Metric(spearman, "Spearman", "no variance"),
 }
 
-# The first is the headline.
-METRICS_OF = {
-    "binary": ("auroc", "auprc"),
-    "rounds": ("auroc", "auprc"),
-    "regression": ("mae", "spearman"),
-    "stage": ("top1", "top2", "qwk", "spearman", "mae"),
-    "components": ("dice",),
-    "witnessing": ("f1", "auroc"),
-}
+
+def metrics_named(*names: str) -> dict[str, Metric]:
+    return {name: METRICS[name] for name in names}

@@ -1,0 +1,1 @@
+"""Reading frames, videos and crops."""

@@ -39,7 +39,7 @@ class Crops:
         return [jpegs[index].as_py() for index in (which * CROPS_PER_GROUP + rows % CROPS_PER_GROUP).tolist()]
 
     def frames(self, frames: np.ndarray) -> list[bytes]:
-        """The JPEGs of any frames, in the order asked."""
+        """Reads the JPEGs of any frames, in the order asked."""
         unique, which = np.unique(frames, return_inverse=True)
         parts, starts = np.unique(unique >> ROW_BITS, return_index=True)
         wanted = zip(parts.tolist(), np.split(unique % (1 << ROW_BITS), starts[1:]), strict=False)

@@ -75,7 +75,7 @@ def measure(frames: pd.DataFrame, store: Store) -> pd.DataFrame:
 
 
 def require_mostly_usable(statuses: Counter[str], examples: dict[str, str]) -> None:
-    """`examples` holds one path for each status."""
+    """Refuses frames of which too many failed. `examples` holds one path for each status."""
     failed = Counter({status: count for status, count in statuses.items() if status != imaging.OK})
     if failed.total() > MAX_FAILED * statuses.total():
         causes = some(f"{count:,} {status} (such as {examples[status]})" for status, count in failed.most_common())

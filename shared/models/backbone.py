@@ -14,12 +14,11 @@ from embryoflow.shared.models import encoders
 from embryoflow.shared.models.encoders import Architecture, read_tensors
 from embryoflow.shared.models.weights import S3D, TRUNK, Model, View
 from embryoflow.shared.settings import Blocks
-from embryoflow.shared.storage.artifact import Artifact
 from embryoflow.shared.training.devices import autocast, device, unfuse_attention
 
 
 def normalised(images: Tensor, architecture: Architecture) -> Tensor:
-    """(batch, 1 or 3, height, width) in [0, 1], as the network wants it."""
+    """Resizes and normalises (batch, 1 or 3, height, width) in [0, 1] as the network wants it."""
     if images.shape[-1] != architecture.size:
         images = F.interpolate(images, architecture.size, mode="bilinear", antialias=True)
     mean, std = (images.new_tensor(values)[:, None, None] for values in (architecture.mean, architecture.std))
@@ -120,7 +119,7 @@ class Backbone(nn.Module):
         turns: bool = False,
         split: bool | None = None,
     ) -> None:
-        """`split` says whether the top blocks run apart. By default they do if the halves make the whole."""
+        """Cuts the network. `split` says whether the top blocks run apart; by default, if the halves make the whole."""
         super().__init__()
         self.architecture, self.blocks, self.view, self.turns = architecture, blocks, view, turns
         if (view == "clip") != (architecture.name == S3D):
@@ -179,7 +178,7 @@ class Backbone(nn.Module):
 
     @torch.no_grad()
     def frozen(self, images: Tensor, pool: bool = True) -> Tensor:
-        """(batch, frames, height, width) in [0, 1], to (batch, steps, ...): vectors if no block learns."""
+        """Maps (batch, frames, height, width) in [0, 1], to (batch, steps, ...): vectors if no block learns."""
         if self.blocks == 0 and pool:
             turned = (it.rot90(turn, (2, 3)) for it in (images, images.flip(3)) for turn in range(4))
             pooled = [self.maps(self._trunk(it)).mean(dim=(2, 3)) for it in (turned if self.turns else [images])]
@@ -191,7 +190,7 @@ class Backbone(nn.Module):
         return features.unflatten(0, (len(images), -1))
 
     def maps(self, features: Tensor) -> Tensor:
-        """The last layer's output as float32 (batch, width, height, width), whatever the network's own layout."""
+        """Returns the last layer's output as float32 (batch, width, height, width), whatever its own layout."""
         if features.ndim == 2:
             features = features[..., None, None]
         elif features.ndim == 3:
@@ -202,13 +201,13 @@ class Backbone(nn.Module):
         return features.float().flatten(2, -2)
 
     def through(self, top: nn.Module, frozen: Tensor) -> Tensor:
-        """The maps that a copy of `top` makes of unpooled features, with batch and steps as one dimension."""
+        """Returns the maps that a copy of `top` makes of unpooled features, with batch and steps as one dimension."""
         with autocast():
             return self.maps(top(frozen.flatten(0, 1).float()))
 
 
 def _is_grid(features: Tensor | Sequence[Tensor], prefix_tokens: int) -> bool:
-    """Whether this is one feature map, or tokens that fill one after the declared class tokens."""
+    """Tells whether this is one feature map, or tokens that fill one after the declared class tokens."""
     if not isinstance(features, Tensor):
         return False
     patches = features.shape[1] - prefix_tokens
@@ -216,7 +215,7 @@ def _is_grid(features: Tensor | Sequence[Tensor], prefix_tokens: int) -> bool:
 
 
 def _units(module: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Module]]:
-    """Parent, name and module of each block. Lists of blocks, and the stages that hold such lists, are opened."""
+    """Yields each block's parent, name and module. Lists of blocks, and stages that hold them, are opened."""
     for name, child in module.named_children():
         if isinstance(child, nn.Sequential | nn.ModuleList) or hasattr(child, "blocks"):
             yield from _units(child)
@@ -255,7 +254,7 @@ def _take_out(network: nn.Module, top: nn.Sequential) -> list[tuple[nn.Module, s
 
 
 def _runs_apart(network: Any, top: nn.Sequential, example: Tensor, whole: Tensor) -> bool:
-    """Whether the rest of the network, and then its top, give what the whole gave."""
+    """Tells whether the rest of the network, and then its top, give what the whole gave."""
     if whole.is_meta:  # there are no values to compare
         return False
     places = _take_out(network, top)
@@ -268,10 +267,6 @@ def _runs_apart(network: Any, top: nn.Sequential, example: Tensor, whole: Tensor
     finally:
         for parent, name, unit in places:
             setattr(parent, name, unit)
-
-
-def start_folder(model: Model, inputs: dict[str, Artifact], scratch: Path) -> Path | None:
-    return inputs["encoder"].folder(scratch) if "encoder" in inputs else model.folder()
 
 
 def load_backbone(model: Model, start: Path | None, blocks: Blocks) -> Backbone:

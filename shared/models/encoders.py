@@ -64,7 +64,7 @@ class Architecture(Record):
     layer_norm_eps: float | None = None
 
     def build(self, folder: Path | None = None, blank: bool = False) -> Any:
-        """The network without its classifier: from a timm folder, at random, or `blank` for weights to come."""
+        """Builds the network without its classifier: from a timm folder, at random, or `blank` for weights to come."""
         if self.name in (AGE, S3D):
             return S3d() if self.name == S3D else nn.Identity()
         name = f"local-dir:{folder}" if folder else self.name

@@ -131,7 +131,7 @@ def parse_config(config: Mapping[str, Any], path: Path) -> Config:
 
 
 def from_huggingface(state: Mapping[str, Tensor]) -> State:
-    """Names come out as `encoder.` plus timm's, and `decoder.` plus ours."""
+    """Renames the weights to `encoder.` plus timm's names, and `decoder.` plus ours."""
     renamed = {}
     for name, value in state.items():
         name = name if name.startswith(("vit.", "decoder.")) else f"vit.{name}"  # saved without a decoder

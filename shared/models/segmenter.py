@@ -21,7 +21,7 @@ class SegmenterConfig(Record):
     size: int
 
     def extent(self, shape: tuple[int, ...]) -> tuple[int, int]:
-        """Height and width that a picture takes up in the network's square."""
+        """Returns the height and width that a picture takes up in the network's square."""
         scale = self.size / max(shape)
         return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
 
@@ -32,14 +32,14 @@ class SegmenterConfig(Record):
         return square
 
     def thumbnail(self, grey: np.ndarray, gain: float, offset: float) -> np.ndarray:
-        """FEMI's stretch, onto [-1, 1]. Only FEMI's network has it clipped there: the zona often lies in a tail."""
+        """Applies FEMI's stretch, onto [-1, 1]. Only FEMI's network has it clipped: the zona often lies in a tail."""
         limit = 1 if self.network == "femi" else 4
         return self.letterbox(grey, gain / 127.5, offset / 127.5 - 1).clip(-limit, limit)
 
 
 class Segmenter(nn.Module):
     def __init__(self, design: SegmenterConfig, start: Path | None = None) -> None:
-        """`start` is a folder of InceptionV3 weights for FEMI's encoder."""
+        """Builds the network. `start` is a folder of InceptionV3 weights for FEMI's encoder."""
         super().__init__()
         self.design = design
         self.encoder: nn.Module
@@ -57,7 +57,7 @@ class Segmenter(nn.Module):
             self.encoder, self.decoder = unet.Encoder(widths, 4), unet.Decoder(widths, (16, 16, 32, 64), depth=1)
 
     def forward(self, thumbnails: Tensor) -> Tensor:
-        """(batch, 1, size, size) in, logits of the same shape out."""
+        """Maps (batch, 1, size, size) to logits of the same shape."""
         return self.decoder(self.encoder(thumbnails), self.design.size)
 
     def save(self, path: Path) -> None:
@@ -67,7 +67,7 @@ class Segmenter(nn.Module):
 
     @classmethod
     def load(cls, path: Path) -> "Segmenter":
-        """Ready for inference."""
+        """Loads a segmenter, ready for inference."""
         try:
             with safe_open(path, "pt") as file:
                 segmenter = cls(SegmenterConfig.model_validate_json(file.metadata()["design"]))

@@ -1,10 +1,8 @@
 """Finding starting weights, without importing torch."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from functools import cache
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +11,6 @@ from pydantic import PositiveInt
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.patients.fingerprints import SEEN_FILE
 from embryoflow.shared.settings import Settings
-from embryoflow.shared.storage.artifact import checksum, digest
 
 CONFIG, TENSORS, CARD = "config.json", "model.safetensors", "README.md"
 DESCRIPTION, TRUNK = "model.json", "trunk.safetensors"  # of a finished model
@@ -22,8 +19,6 @@ PRETRAINED_HERE = "pretrain."  # followed by the name of one of the recipe's pre
 PUBLISHERS = ("timm/", "facebook/")  # whose weights embryoflow did not train
 
 View = Literal["frames", "planes", "clip"]  # frames one by one, three planes as colours, or a video at once
-
-_provided: ContextVar[Mapping[str, Callable[[], Path]]] = ContextVar("provided")
 
 
 class Weights(Settings):
@@ -34,40 +29,21 @@ class Weights(Settings):
     size: PositiveInt | None = None
     args: dict[str, int | float | tuple[int, ...]] = {}
 
-    def folder(self) -> Path | None:
-        return find(self.backbone) if self.from_outside else None
-
     @property
     def from_outside(self) -> bool:
         return self.pretrained and self.backbone not in (AGE, S3D) and not self.backbone.startswith(PRETRAINED_HERE)
 
 
 class Model(Weights):
-    """A network as a task uses it. Inside a run, a pretrained encoder arrives as the step's input `encoder`."""
+    """A network as a task uses it. Its starting weights arrive as the step's input `encoder`."""
 
     view: View = "frames"
     turns: bool = False  # pooled features are the mean over the eight flips and quarter turns
     head: Literal["linear", "softmax", "medsam"] = "linear"
 
 
-def start_digest(model: Weights) -> str:
-    return folder_digest(model.folder())
-
-
-@contextmanager
-def provided(folders: Mapping[str, Callable[[], Path]]) -> Iterator[None]:
-    """Within it, `find` takes these names from these folders."""
-    token = _provided.set(folders)
-    try:
-        yield
-    finally:
-        _provided.reset(token)
-
-
 def find(name: str) -> Path:
-    """The folder that holds the weights, downloaded once if `name` is not a folder."""
-    if folder := _provided.get({}).get(name):
-        return folder()
+    """Returns the folder that holds the weights, downloaded once if `name` is not a folder."""
     if Path(name).is_absolute():
         if not (Path(name) / TENSORS).is_file():
             raise EmbryoflowError(f"{name} has no {TENSORS}. Weights are read from safetensors files only.")
@@ -111,18 +87,7 @@ def _download(repository: str) -> Path:
 
 
 def licence(folder: Path | None) -> str | None:
-    """As the model card beside the weights states it."""
+    """Returns the licence that the model card beside the weights states."""
     card = (folder / CARD).read_text("utf-8", "replace") if folder and (folder / CARD).exists() else ""
     stated = re.search(r"^license: *([\w.-]+)", card, re.MULTILINE)
     return stated[1] if stated else None
-
-
-@cache
-def _checksum(path: Path, size: int, changed: int) -> str:
-    """Hundreds of a study's steps start from the same gigabyte."""
-    return checksum(path)
-
-
-def folder_digest(folder: Path | None) -> str:
-    files = [folder / name for name in (CONFIG, TENSORS, SEEN_FILE)] if folder else []
-    return digest([_checksum(path, path.stat().st_size, path.stat().st_ctime_ns) for path in files if path.exists()])

@@ -1,0 +1,1 @@
+"""Patients' IDs, groups and parts, and whom weights have seen."""

@@ -5,6 +5,7 @@ import pandas as pd
 
 from embryoflow.shared.data import tables
 from embryoflow.shared.frames import sketches
+from embryoflow.shared.frames.planes import central_first
 from embryoflow.shared.imaging import OK
 from embryoflow.shared.patients.groups import components
 from embryoflow.shared.storage.artifact import Artifact
@@ -19,7 +20,7 @@ def sample(positions: pd.DataFrame, limit: int) -> pd.Series:
     if len(positions) <= limit:
         return positions["frame"]
     lot = pd.util.hash_array(positions["moment"].to_numpy())
-    drawn = positions[["frame", "embryo"]].iloc[np.lexsort((lot, positions["focal"].abs()))]
+    drawn = central_first(positions[["frame", "embryo", "focal"]].iloc[np.argsort(lot, kind="stable")])
     return drawn.groupby("embryo", sort=False).head(max(1, limit // drawn["embryo"].nunique()))["frame"]
 
 

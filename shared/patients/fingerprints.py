@@ -4,16 +4,12 @@ import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
 from embryoflow.shared.errors import Damaged
 from embryoflow.shared.patients.identity import spelling
-
-if TYPE_CHECKING:
-    pass
-
+from embryoflow.shared.storage.artifact import Artifact
 
 SEEN_FILE = "patients.json"
 
@@ -23,15 +19,27 @@ def fingerprint(patient: str) -> str:
 
 
 def seen_file(patients: Iterable[str], inherited: Iterable[str] = ()) -> str:
-    """What weights carry to say whom they were trained on, their starting weights' patients included."""
+    """Writes what weights carry to say whom they were trained on, their starting weights' patients included."""
     return json.dumps(sorted({*map(fingerprint, patients), *inherited}))
+
+
+def _parse(data: bytes, where: object) -> list[str]:
+    try:
+        return TypeAdapter(list[str]).validate_json(data)
+    except ValidationError as error:
+        raise Damaged(f"{where} is damaged. Export or copy those weights again.") from error
 
 
 def patients_seen(folder: Path | None) -> list[str]:
     """Returns the list of whom the weights were trained on, if embryoflow trained them."""
     if not (folder and (folder / SEEN_FILE).exists()):
         return []
-    try:
-        return TypeAdapter(list[str]).validate_json((folder / SEEN_FILE).read_bytes())
-    except ValidationError as error:
-        raise Damaged(f"{folder / SEEN_FILE} is damaged. Export or copy those weights again.") from error
+    return _parse((folder / SEEN_FILE).read_bytes(), folder / SEEN_FILE)
+
+
+def patients_seen_by(weights: Artifact) -> list[str]:
+    """Returns the same list of a step's input, without fetching the weights themselves."""
+    for name, (location, _) in weights.files.items():
+        if Path(name).name == SEEN_FILE:
+            return _parse(weights.read(name), weights.store.locate(location))
+    return []

@@ -10,7 +10,7 @@ TEST, EXTERNAL, VALIDATION = "test", "external", "validation"
 
 
 def seeded_share(text: str, seed: object) -> float:
-    """A number in [0, 1) that depends on nothing but the text and the seed."""
+    """Returns a number in [0, 1) that depends on nothing but the text and the seed."""
     return int.from_bytes(hashlib.sha256(f"{seed}:{text}".encode()).digest()[:6]) / 2**48
 
 
@@ -27,6 +27,6 @@ def trains(fold: int, part: "pd.Series") -> "pd.Series":
 
 
 def scored_by(fold: int, table: "pd.DataFrame") -> "pd.DataFrame":
-    """The rows that a fold's model did not train on. Its own fold becomes the part `validation`."""
+    """Returns the rows that a fold's model did not train on. Its own fold becomes the part `validation`."""
     unseen = table[~trains(fold, table["part"])]
     return unseen.assign(part=unseen["part"].replace(fold_of(fold), VALIDATION), fold=fold)

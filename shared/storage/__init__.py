@@ -1,0 +1,1 @@
+"""The store, on a disk or in S3."""

@@ -57,7 +57,7 @@ class Manifest(Record):
     versions: dict[str, str]
 
     def output(self, name: str) -> dict[str, tuple[str, File]]:
-        """An output is a file, named without its suffix, or a folder of files."""
+        """Lists an output's files. It is one file, named without its suffix, or a folder of them."""
         return {
             path: (f"{self.folder}/{path}", file)
             for path, file in self.files.items()
@@ -105,6 +105,8 @@ class Artifact:
 
     def _verify(self, name: str | None, found: str) -> None:
         location, file = self._entry(name)
+        if found != file.sha256 and location.startswith("/"):
+            raise EmbryoflowError(f"{location} has changed since the run began. Use `embryoflow run`.")
         if found != file.sha256:
             raise EmbryoflowError(
                 f"{self.store.locate(location)} is damaged: its checksum is not the one in its manifest. "
@@ -117,7 +119,7 @@ class Artifact:
         return data
 
     def fetch(self, scratch: Path, name: str | None = None) -> Path:
-        """A local path of one file. Files of one folder come to lie side by side."""
+        """Returns a local path of one file. Files of one folder come to lie side by side."""
         location, _ = self._entry(name)
         path = self.store.fetch(location, scratch / "inputs" / location)
         self._verify(name, checksum(path))
@@ -127,7 +129,7 @@ class Artifact:
         return list(self.store.each(lambda name: self.fetch(scratch, name), self.files))
 
     def folder(self, scratch: Path) -> Path:
-        """A local path of an output that is a flat folder."""
+        """Returns a local path of an output that is a flat folder."""
         return self.fetch_all(scratch)[0].parent
 
     def part(self, name: str, columns: Sequence[str] | None = None) -> "pd.DataFrame":

@@ -10,7 +10,7 @@ from embryoflow.shared.storage.store import Store
 
 
 def list_files(store: Store, folder: str) -> pd.DataFrame:
-    """name, size and stamp of every file that could be data, sorted by name."""
+    """Lists the name, size and stamp of every file that could be data, sorted by name."""
     schema = pa.schema({"name": pa.string(), "size": pa.int64(), "stamp": pa.string()})
     entries, batches = store.list_data(folder), []
     try:

@@ -17,7 +17,7 @@ from urllib3.exceptions import HTTPError, ProtocolError, ReadTimeoutError
 
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.parallel import in_threads
-from embryoflow.shared.storage.store import CA_FILE, CREDENTIALS, REQUESTS, S3, SESSION_TOKEN, Entry
+from embryoflow.shared.storage.common import CA_FILE, CREDENTIALS, REQUESTS, S3, SESSION_TOKEN, Entry
 
 RETRIES = 16  # which wait a little over a minute in all
 

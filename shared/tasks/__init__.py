@@ -1,0 +1,1 @@
+"""Tasks: their kinds, labels and samples."""

@@ -13,6 +13,7 @@ from embryoflow.shared.data.text import MISSING, ambiguous_points, number, plain
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.settings import OneOrMore, Settings
 
+GardnerPart = Literal["expansion", "icm", "te"]
 _LETTER = r"[a-d][-+]?(?:/[a-d][-+]?)?"
 GARDNER = re.compile(rf"(?P<expansion>[1-6](?:-[1-6])?) ?(?P<icm>{_LETTER}) ?(?P<te>{_LETTER})")
 
@@ -25,7 +26,7 @@ class Label(Settings):
     negative: OneOrMore[str] | None = None
     ignore: OneOrMore[str] | None = None
     values: dict[str, float] = {}
-    grade: Literal["expansion", "icm", "te"] | None = None  # take this part of a Gardner grade
+    grade: GardnerPart | None = None  # take this part of a Gardner grade
 
     @model_validator(mode="after")
     def _lists_are_distinct(self) -> Self:
@@ -39,7 +40,7 @@ class Label(Settings):
 
 
 def _key(text: str) -> str | float:
-    """`1`, `1.0` and `1,0` are one value, as are `EUP` and ` eup`."""
+    """Returns one key for `1`, `1.0` and `1,0`, and one for `EUP` and ` eup`."""
     with suppress(ValueError):
         if not np.isnan(value := number(text)):
             return value
@@ -47,7 +48,9 @@ def _key(text: str) -> str | float:
 
 
 def _known(label: Label, binary: bool) -> dict[str | float, float]:
-    positive, negative = label.positive or ("1",) * binary, label.negative or ("0",) * binary
+    positive, negative = label.positive or (), label.negative or ()
+    if binary and not positive:
+        positive, negative = ("1",), ("0",)
     listed = dict.fromkeys(positive, 1.0) | dict.fromkeys(negative, 0.0) | dict.fromkeys(label.ignore or (), np.nan)
     return {_key(text): value for text, value in (listed | label.values).items()}
 
@@ -63,7 +66,7 @@ def _read(text: str, label: Label, known: dict[str | float, float], numeric: boo
 
 
 def read_label(label: Label, labels: pd.DataFrame, where: str, binary: bool = False) -> pd.Series:
-    """By embryo, for those that have a value."""
+    """Returns a number for each embryo that has a value."""
     rows = labels[labels["column"] == label.column].set_index("embryo")
     known, read, faults = _known(label, binary), {}, ambiguous_points(rows["value"].unique())
     for text in rows["value"].unique():
@@ -76,3 +79,7 @@ def read_label(label: Label, labels: pd.DataFrame, where: str, binary: bool = Fa
         remedy = f"Correct the sheet, or list it in {lists} or `ignore` under [{where}]."
         raise EmbryoflowError(*sheets.name_faults(rows["value"], rows["origin"], str(label.column), faults, remedy))
     return rows["value"].map(read).astype(float).dropna()
+
+
+def is_binary(rows: pd.DataFrame) -> bool:
+    return set(rows["target"].dropna()) <= {0, 1}

@@ -1,61 +1,168 @@
-"""A task as recipe data: which frames go in, and what is to come out."""
+"""What a kind of task is: its keys, samples, network, loss, predictions and report. Each is a module of `kinds`.
 
-from typing import Literal, Self
+Recipes are read where torch and the plotting libraries are slow to import or absent, so a kind imports those in the
+methods that use them.
+"""
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from __future__ import annotations
 
-from embryoflow.shared.settings import Name, OneOrMore
-from embryoflow.shared.tasks.labels import Label
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-Kind = Literal["regression", "binary", "stage", "components", "witnessing"]
+import numpy as np
+import pandas as pd
 
-ANY_DISH, SAME_DISH = "any dish", "same dish"
-PLANES = (-15.0, 0.0, 15.0)
+from embryoflow.shared.evaluation.reporting import Reporting
+from embryoflow.shared.models.weights import AGE, Model
+from embryoflow.shared.settings import Cropping, Rule, Search, Settings
+from embryoflow.shared.tasks.frames import Timing
+from embryoflow.shared.tasks.study import Funnel, Study
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from embryoflow.shared.models.encoders import Architecture
+    from embryoflow.shared.models.heads import Encoder
 
 
-class Task(Label):
-    kind: Kind
-    hours: NonNegativeFloat | None = None
-    video: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
-    length: PositiveInt = 18
-    pair: tuple[NonNegativeFloat, NonNegativeFloat] = (96, 112)
-    tolerance: NonNegativeFloat = 2.0
-    age: bool = False
-    better: Literal["higher", "lower"] = "higher"  # which end `score` ranks first
-    offset: float = 0.0
-    scale: PositiveFloat | None = None  # the network learns (target - offset) / scale; by default the targets' SD
-    stages: tuple[OneOrMore[str], ...] = ()
-    stage_times: bool = False  # stages come from sheet columns of their names, in hours
-    per_stage: PositiveInt | None = None
-    masks: tuple[Name, ...] = ("ICM", "TE", "ZP")
+class Task(Settings):
+    """The keys of a [tasks.NAME] table. A kind writes the abstract methods, and overrides what differs."""
+
+    kind: str
     bands: dict[str, tuple[float, float]] = {}
     band_column: str | None = None
 
-    @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        labelled = self.kind in ("regression", "binary")
-        if labelled != (self.column is not None):
-            raise ValueError(f"A {self.kind} task {'needs a' if labelled else 'takes no'} `column`.")
-        if self.kind == "stage" and len(self.stages) < 2:
-            raise ValueError("A stage task needs `stages`: two or more, in order.")
-        if not labelled and (self.video or self.age):
-            raise ValueError("`video` and `age` are for regression and binary tasks.")
-        if self.video and (self.hours is not None or self.video[0] >= self.video[1]):
-            raise ValueError("`video` is a first and a last hour, and takes the place of `hours`.")
-        return self
+    reporting: ClassVar[Reporting]
+    loss_keys: ClassVar[tuple[str, ...]] = ()  # of [finetune], that only this kind's loss reads
+    has_target: ClassVar[bool] = True  # each sample has a number in `target`
+    target_has_ranges: ClassVar[bool] = False  # `bands` can divide the target itself
+    per_frame: ClassVar[bool] = False  # every frame is a sample, and not every embryo
+    whole_network: ClassVar[bool] = False  # `build` takes the network uncut, trains all of it, and always augments
+    fewest_validation_samples: ClassVar[int] = 1
+    illustrated: ClassVar[int] = 0  # test samples that `illustrate` takes
+
+    # The recipe
 
     @property
     def sheet_columns(self) -> list[str]:
-        times = [name for names in self.stages for name in names] if self.stage_times else []
-        return [column for column in (self.column, self.band_column, *times) if column]
+        return [self.band_column] if self.band_column else []
+
+    def suits(self, model: Model) -> bool:
+        return model.backbone != AGE and model.view == "frames" and model.head == "linear"
+
+    def rules(self, models: Sequence[Model]) -> list[Rule]:
+        """Lists the keys that apply only beside others."""
+        ranged = self.target_has_ranges or bool(self.band_column)
+        return [
+            ("band_column", bool(self.bands), "with `bands`"),
+            ("bands", ranged, f"with `band_column`, since a {self.kind} target has no ranges"),
+        ]
+
+    def inferred_keys(self) -> dict[str, object]:
+        """Returns what the other keys imply for those that a recipe's file leaves out."""
+        return {}
+
+    # Samples
+
+    @property
+    def timing(self) -> Timing | None:
+        """The hours at which a sample's frames are taken. Without any, an embryo must be one still."""
+        return None
 
     @property
     def selection(self) -> str:
-        """Tasks with the same selection share one pass of a frozen trunk."""
-        if self.kind == "stage":
-            return "stages"
-        if self.kind == "witnessing":
-            return "{:.0f}and{:.0f}h".format(*self.pair)
-        if self.video:
-            return "{:.0f}to{:.0f}h".format(*self.video)
-        return "stills" if self.hours is None else f"{self.hours:.0f}h"
+        """A name for the frames that it takes. Tasks with the same one share a pass of a frozen trunk."""
+        return "stills"
+
+    @property
+    def clip_length(self) -> int | None:
+        return None
+
+    @property
+    def uses_age(self) -> bool:
+        return False
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the targets 0, 1..., where the report shows them."""
+        return ()
+
+    @abstractmethod
+    def samples(self, name: str, study: Study, funnel: Funnel) -> pd.DataFrame:
+        """Returns rows of `study.central` with `frames` and `target`, and tells the funnel why embryos have none."""
+
+    def with_pixel_targets(self, samples: pd.DataFrame, study: Study, cropping: Cropping) -> pd.DataFrame:
+        """Adds the targets that must be cut as the frames were."""
+        return samples
+
+    def describe_target(self, target: float) -> str:
+        return str(target)
+
+    # Training
+
+    @property
+    def default_batch(self) -> int:
+        return 8 if self.clip_length else 32
+
+    def samples_per_batch(self, batch: int) -> int:
+        return batch
+
+    def scaled_by(self, deviation: float) -> Self:
+        """Returns the task as it is learned, given the standard deviation of its training targets."""
+        return self
+
+    def load_encoder(self, model: Model, start: Path | None) -> tuple[Architecture, Any]:
+        from embryoflow.shared.models import encoders
+
+        return encoders.load(model, start)
+
+    @abstractmethod
+    def build(self, encoder: Encoder, mean_target: Tensor) -> nn.Module:
+        """Returns a fold's model, which maps frozen features and ages to an output."""
+
+    def targets(self, samples: pd.DataFrame) -> Callable[[np.ndarray], Tensor]:
+        """Returns a function from positions among the samples to their targets, on the device."""
+        from embryoflow.shared.training.features import on_device
+
+        return on_device(samples["target"]).__getitem__
+
+    def augment(self, images: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        from embryoflow.shared.training.augment import flip_rotate_zoom_shift
+
+        return flip_rotate_zoom_shift(images), target
+
+    @abstractmethod
+    def loss(self, output: Tensor, target: Tensor, search: Search) -> Tensor: ...
+
+    # Predictions
+
+    @property
+    def lower_is_better(self) -> bool:
+        return False
+
+    @property
+    def has_saliency(self) -> bool:
+        """Whether a model makes one number of one image, which Score-CAM can explain."""
+        return self.has_target and not self.clip_length
+
+    @abstractmethod
+    def decode(self, output: Tensor) -> Tensor:
+        """Turns a batch of outputs into the clinic's units."""
+
+    def reduce(self, decoded: Tensor, target: Tensor) -> Tensor:
+        """Returns as much of a decoded batch as the predictions need."""
+        return decoded
+
+    def predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+        """Returns rows with a `prediction`, from what `reduce` gave for each sample."""
+        return samples.assign(prediction=values)
+
+    def test_predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+        """Returns the rows that a run evaluates."""
+        return self.predictions(samples, values)
+
+    def illustrate(self, decoded: Tensor, images: Tensor, target: Tensor) -> tuple[str, bytes]:
+        """Returns the name and content of a file for the report's `illustration`."""
+        raise NotImplementedError

@@ -16,7 +16,7 @@ def warp(images: Tensor, matrices: Tensor, size: int) -> Tensor:
 
 
 def flip_rotate_zoom_shift(images: Tensor, zoom: float = 0.15, shift: float = 0.08) -> Tensor:
-    """One random view of each square image. Stack masks on as channels to move them with it."""
+    """Returns one random view of each square image. Stack masks on as channels to move them with it."""
     flip, angle, scale, x, y = torch.rand(5, len(images), device=images.device) * 2 - 1
     cosine, sine = (1 + zoom * scale) * (angle * math.pi).cos(), (1 + zoom * scale) * (angle * math.pi).sin()
     flip = torch.where(flip < 0, -1, 1)

@@ -19,7 +19,7 @@ def device() -> torch.device:
 
 @cache
 def has_bfloat16() -> bool:
-    """Whether the hardware multiplies in bfloat16. Emulated, it is slower than float32."""
+    """Tells whether the hardware multiplies in bfloat16. Emulated, it is slower than float32."""
     if device().type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     abilities = torch.cpu.get_capabilities()
@@ -35,7 +35,7 @@ def autocast(precision: str = "auto") -> torch.autocast:
 
 
 def unfuse_attention(learning: nn.Module, size: int, precision: str = "auto") -> None:
-    """On a CPU in bfloat16, fused attention's backward pass takes 3 to 13 times as long as timm's plain one."""
+    """Turns fused attention off on a CPU in bfloat16, where its backward pass is 3 to 13 times as slow."""
     if device().type == "cpu" and in_bfloat16(precision) and size <= SMALL:
         for module in learning.modules():
             if hasattr(module, "fused_attn"):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
@@ -20,8 +21,12 @@ HELD_BYTES = 4 * 2**30  # of features in the device's memory; more are read from
 Fetch = Callable[[np.ndarray], Tensor]
 
 
+def on_device(column: pd.Series) -> Tensor:
+    return torch.tensor(column.to_numpy(np.float32), device=device())
+
+
 def as_images(jpegs: list[bytes]) -> Tensor:
-    """(count, size, size) in [0, 1], on the device."""
+    """Decodes to (count, size, size) in [0, 1], on the device."""
     return torch.from_numpy(np.stack([decode_stored(jpeg) for jpeg in jpegs])).to(device()) / 255
 
 
@@ -33,7 +38,7 @@ def hold_images(crops: Crops, frames: np.ndarray) -> Fetch:
 
 
 def features_name(first_frame: int) -> str:
-    """A file holds consecutive frames of one part, and is named after the first."""
+    """Names a file of consecutive frames of one part, after the first."""
     return f"features/{first_frame:015}.safetensors"
 
 
@@ -42,7 +47,7 @@ class StoredFeatures:
         self.paths = {int(path.stem): path for path in artifact.fetch_all(scratch)}
 
     def hold(self, frames: np.ndarray) -> Fetch:
-        """Files are mapped, not read, so only what is asked for takes up memory."""
+        """Returns a fetch of these frames. Files are mapped, so only what is asked for takes up memory."""
         parts = set(np.unique(frames >> ROW_BITS).tolist())
         files = [load_file(path) for first, path in self.paths.items() if first >> ROW_BITS in parts]
         starts = np.cumsum([0, *(len(file["frames"]) for file in files)])

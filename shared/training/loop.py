@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.progress import progress
+from embryoflow.shared.progress import ProgressBar
 from embryoflow.shared.settings import Training
 
 
@@ -20,13 +20,13 @@ class Epoch(NamedTuple):
 
 
 def learned_state(model: nn.Module) -> dict[str, Tensor]:
-    """Copies of what training can change: everything but frozen parameters."""
+    """Copies what training can change: everything but frozen parameters."""
     frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
     return {name: value.clone() for name, value in model.state_dict().items() if name not in frozen}
 
 
 def shuffled_batches(rows: np.ndarray, size: int, random: np.random.Generator) -> list[np.ndarray]:
-    """Batches of nearly equal size, so that none is a noisy handful."""
+    """Returns batches of nearly equal size, so that none is a noisy handful."""
     return np.array_split(random.permutation(rows), math.ceil(len(rows) / size))
 
 
@@ -45,30 +45,30 @@ def fit(
     random = np.random.default_rng(training.seed)
     history: list[Epoch] = []
     best, best_state = Epoch(0, math.inf, math.inf), {}
-    with progress(label, training.epochs, "epochs") as bar:
-        for epoch in range(1, training.epochs + 1):
-            model.train()
-            seen = []
-            for loss in losses(random):
-                loss.backward()
-                optimizer.step()
-                optimizer.zero_grad()
-                seen.append(loss.detach())
-            model.eval()
-            with torch.no_grad():
-                history.append(Epoch(epoch, torch.stack(seen).mean().item(), validate()))
-            if not math.isfinite(history[-1].train + history[-1].validation):
-                raise EmbryoflowError(f"{label}: the loss is not finite in epoch {epoch}. Lower the rate.")
-            if history[-1].validation < best.validation:
-                best, best_state = history[-1], learned_state(model)
-            elif epoch - best.epoch >= training.patience:
-                break
-            if training.decay == "plateau":
-                plateau.step(history[-1].validation)
-            else:
-                optimizer.param_groups[0]["lr"] = training.rate * cosine(epoch / training.epochs)
-            bar.set_postfix_str(f"validation loss {history[-1].validation:.4g}", refresh=False)
-            bar.update()
+    bar = ProgressBar(label, training.epochs, "epochs")
+    for epoch in range(1, training.epochs + 1):
+        model.train()
+        seen = []
+        for loss in losses(random):
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            seen.append(loss.detach())
+        model.eval()
+        with torch.no_grad():
+            history.append(Epoch(epoch, torch.stack(seen).mean().item(), validate()))
+        if not math.isfinite(history[-1].train + history[-1].validation):
+            raise EmbryoflowError(f"{label}: the loss is not finite in epoch {epoch}. Lower the rate.")
+        if history[-1].validation < best.validation:
+            best, best_state = history[-1], learned_state(model)
+        elif epoch - best.epoch >= training.patience:
+            break
+        if training.decay == "plateau":
+            plateau.step(history[-1].validation)
+        else:
+            optimizer.param_groups[0]["lr"] = training.rate * cosine(epoch / training.epochs)
+        bar.note = f"validation loss {history[-1].validation:.4g}"
+        bar.update()
     model.load_state_dict(best_state, strict=False)
     return history
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 
 def soft_hinge(score: Tensor, label: Tensor, margin: float = 1.0, gamma: float = 1.0) -> Tensor:
-    """Smooth upper bound on the 0-1 loss, elementwise, for labels of +1 or -1 (Erlich et al., eq. 1)."""
+    """Bounds the 0-1 loss smoothly, elementwise, for labels of +1 or -1 (Erlich et al., eq. 1)."""
     return F.softplus(gamma * (margin - label * score))
 
 
@@ -22,15 +22,17 @@ def smoothed_bce(logit: Tensor, target: Tensor, smoothing: float) -> Tensor:
 
 
 def dice_and_bce(logits: Tensor, masks: Tensor) -> Tensor:
-    """Both are (batch, components, height, width); Dice is taken for each image and component."""
+    """Adds BCE to each image's and component's Dice loss, of (batch, components, height, width)."""
     probability = logits.sigmoid()
     dice = (2 * (probability * masks).sum(dim=(2, 3)) + 1) / ((probability + masks).sum(dim=(2, 3)) + 1)
     return 1 - dice.mean() + F.binary_cross_entropy_with_logits(logits, masks)
 
 
 def semi_hard_triplet(pairs: Tensor, margin: float) -> Tensor:
-    """`pairs` is (embryos, 2, width), of unit length. Each anchor takes the nearest negative that is farther than
-    its positive, or else the farthest (Schroff et al. 2015, as TensorFlow Addons has it)."""
+    """Returns the triplet loss of (embryos, 2, width) unit vectors (Schroff et al. 2015).
+
+    As in TensorFlow Addons, an anchor takes the nearest negative farther than its positive, or else the farthest.
+    """
     points = pairs.flatten(0, 1)
     distance = (2 - 2 * points @ points.T).clamp(min=1e-12).sqrt()
     index = torch.arange(len(points), device=points.device)

@@ -11,7 +11,7 @@ from embryoflow.shared import imaging
 from embryoflow.shared.data import sheets
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.storage.store import Store
-from tests.support import command, drawn_jpeg, run_here, table, worked, write
+from tests.support import command, drawn_jpeg, run_in_process, table, worked, write
 
 
 def test_init_writes_a_recipe_that_passes_check(study, tmp_path):
@@ -29,7 +29,7 @@ def test_init_writes_a_recipe_that_passes_check(study, tmp_path):
         "patient": "Patient",
         "age": "Age",
     }
-    assert {name: task.kind for name, task in recipe.tasks.items()} == {
+    assert {name: entry.task.kind for name, entry in recipe.tasks.items()} == {
         "expansion": "regression",
         "blastocyst": "binary",
     }
@@ -61,7 +61,7 @@ def test_videos_are_checked_run_and_scored_as_their_frames(study, tmp_path, monk
     source = "{name='v', images='films', layout='video', start_hours=104, interval_minutes=480, sheet='sheet.csv'}"
     overrides = [f"sources=[{source}]", "sources.0.columns={embryo='Embryo', patient='Patient'}"]
     assert api.check("study.toml", overrides=overrides).tables["Found"]["Hours"].item() == "104 to 120"
-    run = run_here("study.toml", overrides=overrides)
+    run = run_in_process("study.toml", overrides=overrides)
     boxes = table(run, "crop", "boxes")
     assert boxes["status"][boxes["embryo"] == broken].tolist() == ["unreadable"]
     assert (boxes["status"] == "ok").mean() > 0.9
@@ -71,7 +71,7 @@ def test_videos_are_checked_run_and_scored_as_their_frames(study, tmp_path, monk
     scores = api.score(api.export(run, "out").parent / "models/icm/mae", tmp_path / "films").set_index("embryo")
     np.testing.assert_allclose(scores["prediction"][expected.index], expected, atol=0.01)
     pd.read_csv("sheet.csv").assign(ICM=lambda it: it["ICM"] + 1).to_csv("sheet.csv", index=False)
-    assert worked(run_here("study.toml", overrides=overrides, until="crop")) == {"ingest"}
+    assert worked(run_in_process("study.toml", overrides=overrides, until="crop")) == {"ingest"}
 
 
 def test_check_lists_identical_images(tmp_path):

@@ -8,8 +8,7 @@ import pytest
 
 from embryoflow import components
 from embryoflow.pipelines import api
-from embryoflow.pipelines.config.site import Site
-from tests.support import command, run_here, table, write
+from tests.support import command, run_in_process, table, write
 
 
 def overall(folder):
@@ -51,7 +50,7 @@ def test_components_and_rounds_find_their_signal_too(results):
     assert (rounds["value"][["mae C", "mae D", "mae E", "mae F"]] > 0.55).all()  # each keeps less than its teacher
 
 
-def test_shuffled_labels_give_chance(demo, tmp_path):
+def test_shuffled_labels_give_chance(demo, demo_copy, tmp_path):
     export = Path(demo.store.locate(demo.artifact(("toy",), "export").location))
     overrides = [
         "rounds={}",
@@ -64,13 +63,13 @@ def test_shuffled_labels_give_chance(demo, tmp_path):
             tmp_path / f"{clinic}.csv", index=False
         )
         overrides.append(f"sources.{index}.sheet={tmp_path / clinic}.csv")
-    run = run_here(api.SMOKE, Site(store=demo.store.root), overrides)
+    run = run_in_process(api.SMOKE, demo_copy, overrides)
     found = overall(api.export(run, tmp_path / "out").parent).loc["p", "mae", "auroc"]
     assert found["low"] < 0.5 < found["high"]
 
 
-def test_the_demo_run_again_does_no_work(demo, results, tmp_path):
-    write(tmp_path / "site.toml", f'store = "{demo.store.root}"')
+def test_the_demo_run_again_does_no_work(demo_copy, results, tmp_path):
+    write(tmp_path / "site.toml", f'store = "{demo_copy.store}"')
     again = command("demo", "--site", "site.toml", "-o", "out", cwd=tmp_path).stdout
     assert set(re.findall(r"^(done|cached) ", again, re.MULTILINE)) == {"cached"}
     assert f"Report: {tmp_path / 'out/report.html'}" in again

@@ -13,7 +13,7 @@ import pytest
 from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
 from embryoflow.shared.errors import EmbryoflowError
-from tests.support import run_here, table
+from tests.support import run_in_process, table
 
 ARCHIVE = Path(__file__).parents[1] / "formats/1.tar.xz"
 MODELS = [
@@ -77,7 +77,7 @@ def test_a_released_run_can_be_rerun_and_its_recipe_run_again_in_the_same_parts(
     site, (run,) = site_of(released), api.runs(site_of(released))
     for step in ("crop", "select", "finetune-quality", "evaluate"):
         assert api.rerun(run.id, step, site, quiet=True).manifest(step.replace("quality", "quality-pooled"))
-    again = run_here(released / "study.toml", site, until="split")
+    again = run_in_process(released / "study.toml", site, until="split")
     assert table(again, "split", "split").equals(table(run, "split", "split"))
     api.prune([it.id for it in api.runs(site) if it.id != run.id], site, killed=True)
     assert api.export(run, released / "again").exists()
@@ -88,6 +88,6 @@ def test_a_released_encoder_is_guarded_as_it_was_exported_then_and_now(released,
     api.export(api.runs(site_of(released))[0], released / "again")
     reuse = ["pretrain={}", "rounds={}", f"models={{m={{backbone='{released / folder}/encoders/mae/timm'}}}}"]
     reuse.append("tasks={t={kind='regression', column='Score', hours=112}}")
-    assert run_here(released / "study.toml", site_of(released), reuse, until="select")
+    assert run_in_process(released / "study.toml", site_of(released), reuse, until="select")
     with pytest.raises(EmbryoflowError, match="patients who are now under test"):
-        run_here(released / "study.toml", site_of(released), [*reuse, "split.seed=1"], until="select")
+        run_in_process(released / "study.toml", site_of(released), [*reuse, "split.seed=1"], until="select")

@@ -25,7 +25,7 @@ from embryoflow import components
 from embryoflow.pipelines.config.site import Site
 from embryoflow.pipelines.graph import component_of
 from embryoflow.shared import imaging
-from tests.support import blastocyst, run_here, run_in
+from tests.support import blastocyst, run_in, run_in_process
 
 RECORD = Path(__file__).with_name("revisions.json")
 ARCHIVE = Path(__file__).parents[1] / "formats/1.tar.xz"
@@ -106,7 +106,7 @@ def summaries(folder):
         writer.write(blastocyst(seed))
     writer.release()
     with patch("embryoflow.shared.training.devices.has_bfloat16", lambda: False):
-        study = run_here(folder / "study.toml", Site(store=str(folder / "store")))
+        study = run_in_process(folder / "study.toml", Site(store=str(folder / "store")))
         video = run_in(folder / "video", "layout = 'video'\nstart_hours = 1\ninterval_minutes = 60", until="unpack")
     found = {}
     for run, node in [(video, video.node("unpack-a")), *((study, node) for node in study.plan.nodes)]:

@@ -1,0 +1,1 @@
+"""The report's page and sections, and the result files."""

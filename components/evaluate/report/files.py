@@ -9,7 +9,6 @@ from embryoflow.components.evaluate.report.page import Section, Table, render
 from embryoflow.components.evaluate.spec import EvaluateSettings
 from embryoflow.components.evaluate.stats.results import COMPARISON_COLUMNS, METRIC_COLUMNS, Result
 from embryoflow.shared.data.csv_text import as_csv
-from embryoflow.shared.evaluation.baselines import BASELINES
 
 
 def headline(results: Sequence[Result]) -> pd.DataFrame:
@@ -17,19 +16,12 @@ def headline(results: Sequence[Result]) -> pd.DataFrame:
     for result in results:
         for cohort in wording.reported_cohorts(result):
             overall = result.overall(cohort)
-            floors = overall["value"][overall.index.isin(BASELINES)].dropna()
-            floor = ", ".join(f"{name} {wording.format_number(value)}" for name, value in floors.items())
-            for model, row in overall[~overall.index.isin(BASELINES)].iterrows():
-                rows.append(
-                    (
-                        result.task,
-                        cohort,
-                        model,
-                        wording.TITLES[result.headline],
-                        wording.with_interval(row) + wording.shortfall(row, overall),
-                        floor,
-                    )
-                )
+            is_baseline = overall.index.isin(result.baselines)
+            baselines = overall["value"][is_baseline].dropna()
+            floor = ", ".join(f"{name} {wording.format_number(value)}" for name, value in baselines.items())
+            for model, row in overall[~is_baseline].iterrows():
+                figure = wording.with_interval(row) + wording.shortfall(row, overall)
+                rows.append((result.task, cohort, model, result.headline_metric.title, figure, floor))
     table = pd.DataFrame(rows, columns=["Task", "Cohort", "Model", "Metric", "Result (95% interval)", "Floor"])
     repeated = table.duplicated(["Task", "Cohort"])
     table.loc[repeated, ["Task", "Cohort", "Metric", "Floor"]] = ""

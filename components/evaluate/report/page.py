@@ -7,19 +7,9 @@ from pathlib import Path
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from embryoflow.shared.evaluation.reporting import Chart
+
 DISCLAIMER = "embryoflow is research software, not a medical device."
-
-
-@dataclass(frozen=True)
-class Figure:
-    caption: str
-    data: bytes
-    wide: bool = False
-
-    @property
-    def url(self) -> str:
-        kind = "png" if self.data[1:4] == b"PNG" else "jpeg"
-        return f"data:image/{kind};base64,{b64encode(self.data).decode()}"
 
 
 @dataclass(frozen=True)
@@ -34,8 +24,12 @@ class Section:
     title: str
     paragraphs: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
-    pictures: list[Figure] = field(default_factory=list)
+    pictures: list[Chart] = field(default_factory=list)
     listing: str = ""
+
+
+def _data_url(image: bytes) -> str:
+    return f"data:image/{'png' if image[1:4] == b'PNG' else 'jpeg'};base64,{b64encode(image).decode()}"
 
 
 def render(
@@ -55,4 +49,5 @@ def render(
         headline=headline,
         sections=sections,
         disclaimer=DISCLAIMER,
+        data_url=_data_url,
     )

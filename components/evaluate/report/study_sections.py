@@ -3,14 +3,15 @@
 import json
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
-from embryoflow.components.evaluate.report.page import Figure, Section, Table
+from embryoflow.components.evaluate.kinds import REPORTINGS
+from embryoflow.components.evaluate.report.page import Section, Table
 from embryoflow.components.evaluate.report.wording import format_number
 from embryoflow.components.evaluate.spec import EvaluateSettings
 from embryoflow.shared.data.text import without_paths
 from embryoflow.shared.evaluation import figures
+from embryoflow.shared.evaluation.reporting import Chart
 from embryoflow.shared.imaging import OK
 from embryoflow.shared.step import Step
 
@@ -57,7 +58,7 @@ def data_section(step: Step[EvaluateSettings]) -> Section:
 def crop_section(step: Step[EvaluateSettings]) -> Section:
     sheets, section = step.inputs["sheets"], Section("Crops")
     for kind, caption in SHEETS.items():
-        section.pictures += [Figure(caption, sheets.read(name), True) for name in sheets.names if kind in name][:1]
+        section.pictures += [Chart(caption, sheets.read(name), True) for name in sheets.names if kind in name][:1]
     if step.inputs["measures"].files:
         table = pd.DataFrame(json.loads(step.inputs["measures"].read())).T.map(format_number).rename(columns=MEASURES)
         section.tables.append(Table("The segmenter on held-out masks", table.reset_index(names="Loss")))
@@ -68,29 +69,18 @@ def pretraining_sections(step: Step[EvaluateSettings]) -> Iterator[Section]:
     for name, history in step.named("pretraining").items():
         losses = history.table().set_index("epoch")[["train", "validation"]]
         caption = "Training sees random crops; validation sees whole crops, under fixed masks."
-        section = Section(f"Pretraining: {name}", pictures=[Figure(caption, figures.lines(losses.T, "Epoch", "Loss"))])
+        section = Section(f"Pretraining: {name}", pictures=[Chart(caption, figures.lines(losses.T, "Epoch", "Loss"))])
         if (painted := step.inputs[f"reconstructions/{name}"]).files:
             caption = "Validation frames, what the network saw of them, and what it painted."
-            section.pictures.append(Figure(caption, painted.read(), True))
+            section.pictures.append(Chart(caption, painted.read(), True))
         yield section
 
 
 def add_training(section: Section, step: Step[EvaluateSettings], task: str) -> None:
-    """What the task's own steps drew and decided."""
+    """Adds what the task's own steps drew and decided."""
     for model, picture in step.named(f"picture/{task}").items():
-        if picture.names == ["picture.json"]:
-            chart = figures.principal_plane(np.array(json.loads(picture.read())))
-            section.pictures.append(
-                Figure(f"{model}: a line joins a test embryo's early (open) and late frame.", chart)
-            )
-        elif picture.files:
-            outlines = step.settings.tasks[task].kind == "components"
-            shows = (
-                "given masks above, predicted below"
-                if outlines
-                else "Score-CAM, bright where the picture raises the prediction"
-            )
-            section.pictures.append(Figure(f"{model} on test embryos: {shows}.", picture.read(), True))
+        if picture.files:
+            section.pictures.append(REPORTINGS[step.settings.tasks[task].kind].illustration(model, picture.read()))
     searched = [
         history.table()
         .groupby(["setting", "fold"])["validation"]

@@ -4,29 +4,29 @@ import numpy as np
 import pandas as pd
 
 from embryoflow.components.evaluate.stats.results import Result
-from embryoflow.shared.evaluation.baselines import BASELINES
-from embryoflow.shared.evaluation.metrics import METRICS
 from embryoflow.shared.patients.parts import TEST, VALIDATION
 
 LEVEL = 0.05
-TITLES = {name: metric.title for name, metric in METRICS.items()}
-TITLES |= {"concordance": "Concordance within cycles", "kendall_w": "Agreement of folds (Kendall's W)"}
 
 
 def format_number(value: float, missing: str = "undefined") -> str:
-    return missing if pd.isna(value) else f"{value:z.3f}" if abs(value) < 100 else f"{value:,.0f}"
+    if pd.isna(value):
+        return missing
+    return f"{value:z.3f}" if abs(value) < 100 else f"{value:,.0f}"
 
 
 def format_p(value: float) -> str:
-    return "does not apply" if pd.isna(value) else "< 0.001" if value < 0.001 else f"{value:.3f}"
+    if pd.isna(value):
+        return "does not apply"
+    return "< 0.001" if value < 0.001 else f"{value:.3f}"
 
 
 def with_interval(row: pd.Series, column: str = "value") -> str:
     if pd.isna(row[column]):
         return row["note"] if isinstance(row["note"], str) and column == "value" else "undefined"
-    return format_number(row[column]) + (
-        "" if pd.isna(row["low"]) else f" ({format_number(row['low'])} to {format_number(row['high'])})"
-    )
+    if pd.isna(row["low"]):
+        return format_number(row[column])
+    return f"{format_number(row[column])} ({format_number(row['low'])} to {format_number(row['high'])})"
 
 
 def shortfall(row: pd.Series, overall: pd.DataFrame) -> str:
@@ -43,36 +43,37 @@ def reported_cohorts(result: Result) -> list[str]:
 
 
 def leading(result: Result, cohort: str) -> tuple[str, str] | None:
-    """The model to speak of, and why it is that one."""
-    values = result.overall(cohort)["value"].drop(list(BASELINES), errors="ignore").dropna()
+    """Returns the model to speak of, and why it is that one."""
+    values = result.overall(cohort)["value"].drop(result.baselines, errors="ignore").dropna()
     if values.empty:
         return None
     if (chosen := result.chosen()) in values.index:
-        return str(chosen), ", chosen on validation," * (len(values) > 1)
+        return str(chosen), ", chosen on validation," if len(values) > 1 else ""
     counts = result.overall(cohort)["n"][values.index]
     values = values[counts == counts.max()]  # a figure on fewer samples is not a better one
-    best = values.idxmax() if METRICS[result.headline].higher_is_better else values.idxmin()
-    return best, ", whose figure here is the best," * (len(values) > 1)
+    return result.best(values), ", whose figure here is the best," if len(values) > 1 else ""
 
 
 def verdicts(result: Result, cohort: str, model: str) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {"better than": [], "worse than": [], "not shown to differ from": []}
-    direction = 1 if METRICS[result.headline].higher_is_better else -1
+    direction = 1 if result.headline_metric.higher_is_better else -1
     table = result.comparisons
     for row in table[(table["cohort"] == cohort) & (table["metric"] == result.headline)].itertuples():
         if model in (row.model_a, row.model_b):
             lead = direction * np.sign(row.difference) * (1 if row.model_a == model else -1)
-            verdict = list(found)[0 if lead > 0 else 1] if row.p_bootstrap < LEVEL else "not shown to differ from"
+            verdict = "not shown to differ from"
+            if row.p_bootstrap < LEVEL:
+                verdict = "better than" if lead > 0 else "worse than"
             found[verdict].append(row.model_b if row.model_a == model else row.model_a)
     return {verdict: others for verdict, others in found.items() if others}
 
 
 def finding(result: Result, cohort: str) -> str:
-    title, where = TITLES[result.headline], "test patients" if cohort == TEST else f"the external cohort {cohort}"
+    title, where = result.headline_metric.title, "test patients" if cohort == TEST else f"the external cohort {cohort}"
     if (lead := leading(result, cohort)) is None:
-        return f"On {where}, {title} is undefined: {METRICS[result.headline].undefined}."
+        return f"On {where}, {title} is undefined: {result.headline_metric.undefined}."
     row = result.overall(cohort).loc[lead[0]]
-    direction = "" if METRICS[result.headline].higher_is_better else ", where lower is better"
+    direction = "" if result.headline_metric.higher_is_better else ", where lower is better"
     sentence = f"{lead[0]}{lead[1]} has {title} {with_interval(row)} on {row['n']:,} samples of {where}{direction}."
     clauses = [f"{verdict} {listed(others)}" for verdict, others in verdicts(result, cohort, lead[0]).items()]
     return f"{sentence} It is {'; '.join(clauses)}." if clauses else sentence

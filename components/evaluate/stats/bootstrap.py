@@ -1,12 +1,12 @@
 """Each model's metric over its folds, on the patients as they are and on resamples of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from embryoflow.shared.evaluation.metrics import METRICS, Rows
+from embryoflow.shared.evaluation.metrics import Metric, Rows
 from embryoflow.shared.parallel import in_threads
 
 CELLS_AT_ONCE = 4_000_000  # rows times resamples
@@ -37,8 +37,8 @@ class Bootstrap:
             resample[:] = np.bincount(random.integers(patients, size=patients), minlength=patients)
         return [np.ascontiguousarray(counts[first : first + width].T) for first in range(0, self.resamples, width)]
 
-    def estimate(self, table: pd.DataFrame, metrics: Sequence[str]) -> dict[str, dict[str, Estimate]]:
-        """By metric and model."""
+    def estimate(self, table: pd.DataFrame, metrics: Mapping[str, Metric]) -> dict[str, dict[str, Estimate]]:
+        """Returns the estimates by metric and model."""
         patient, patients = pd.factorize(table["patient"], sort=True)
         target, prediction, overlap = (table[name].to_numpy(float) for name in ("target", "prediction", "overlap"))
         folds = {
@@ -56,7 +56,7 @@ class Bootstrap:
         def measured(weights: np.ndarray) -> np.ndarray:
             weights = weights.astype(np.float32 if weights.dtype == np.uint8 else float)
             with np.errstate(invalid="ignore", divide="ignore"):
-                return np.array([[METRICS[name].compute(rows, weights) for rows in folds.values()] for name in metrics])
+                return np.array([[it.compute(rows, weights) for rows in folds.values()] for it in metrics.values()])
 
         weightings = self._weights(len(patients), max(len(rows.target) for rows in folds.values()))
         values = np.concatenate(list(in_threads(measured, [np.ones((len(patients), 1)), *weightings])), axis=2)

@@ -5,7 +5,7 @@ import pandas as pd
 
 
 def concordance(rows: pd.DataFrame) -> tuple[float, int]:
-    """Of pairs of one cycle's embryos with different targets, the share put in the right order; and their number."""
+    """Returns the share of a cycle's pairs with different targets that are in order, and their number."""
     own = rows.dropna(subset="cycle")[["fold", "patient", "cycle", "target", "prediction"]]
     pairs = own.merge(own, on=["fold", "patient", "cycle"]).query("target_x > target_y")
     right = (np.sign(pairs["prediction_x"] - pairs["prediction_y"]) + 1) / 2
@@ -13,7 +13,7 @@ def concordance(rows: pd.DataFrame) -> tuple[float, int]:
 
 
 def kendall_w(rows: pd.DataFrame) -> float:
-    """How far the fold models agree on the order within a cycle, averaged over cycles. Corrected for ties."""
+    """Measures how far the fold models agree on the order within a cycle, averaged over cycles. Corrected for ties."""
     scores = rows.dropna(subset="cycle").pivot(
         index=["patient", "cycle", "embryo"], columns="fold", values="prediction"
     )

@@ -7,12 +7,13 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from embryoflow.components.evaluate.kinds import REPORTINGS
 from embryoflow.components.evaluate.spec import ReportedTask
 from embryoflow.components.evaluate.stats import cycles, statistics
 from embryoflow.components.evaluate.stats.bootstrap import Bootstrap, Estimate
-from embryoflow.components.evaluate.stats.cohorts import ALL, cohorts, headline_rows, subgroups
-from embryoflow.shared.evaluation.baselines import BASELINES, SAMPLE, floors
-from embryoflow.shared.evaluation.metrics import METRICS, METRICS_OF
+from embryoflow.components.evaluate.stats.cohorts import ALL, cohorts, subgroups
+from embryoflow.shared.evaluation.metrics import Metric
+from embryoflow.shared.evaluation.reporting import Reporting
 from embryoflow.shared.patients.parts import VALIDATION
 
 METRIC_COLUMNS = ["task", "model", "cohort", "subgroup", "metric", "value", "sem", "low", "high", "n", "note"]
@@ -20,57 +21,85 @@ COMPARISON_COLUMNS = [
     *("task", "cohort", "metric", "model_a", "model_b", "difference", "low", "high"),
     *("p_bootstrap", "p_anova", "p_tukey", "p_delong", "n", "note"),
 ]
+SAMPLE = ["embryo", "sample"]
 IN_COMMON = "compared on the samples that both scored"
 Row = dict[str, object]
+Estimates = dict[str, dict[str, Estimate]]  # by metric and model
 
 
 @dataclass(frozen=True)
 class Result:
     task: str
     card: ReportedTask
-    predictions: pd.DataFrame  # the floors' too
+    predictions: pd.DataFrame  # the baselines' too
     metrics: pd.DataFrame
     comparisons: pd.DataFrame
 
     @property
+    def reporting(self) -> Reporting:
+        return REPORTINGS[self.card.kind]
+
+    @property
     def headline(self) -> str:
-        return METRICS_OF[self.card.kind][0]
+        return next(iter(self.reporting.metrics))
+
+    @property
+    def headline_metric(self) -> Metric:
+        return self.reporting.metrics[self.headline]
+
+    @property
+    def baselines(self) -> list[str]:
+        return list(self.reporting.baselines)
 
     @property
     def models(self) -> list[str]:
-        return [model for model in self.predictions["model"].unique() if model not in BASELINES]
+        return [model for model in self.predictions["model"].unique() if model not in self.baselines]
+
+    def best(self, values: pd.Series) -> str:
+        return str(values.idxmax() if self.headline_metric.higher_is_better else values.idxmin())
 
     def overall(self, cohort: str) -> pd.DataFrame:
-        """The headline metric by model."""
+        """Returns the headline metric by model."""
         rows = self.metrics.query("cohort == @cohort and subgroup == @ALL")
         return rows[rows["metric"] == self.headline].set_index("model")
 
     def chosen(self) -> str | None:
-        """The model that is best on the validation folds. The test set has no say."""
-        values = self.overall(VALIDATION)["value"].drop([*BASELINES, *self.card.outside], errors="ignore").dropna()
-        return None if values.empty else values.idxmax() if METRICS[self.headline].higher_is_better else values.idxmin()
+        """Returns the model that is best on the validation folds. The test set has no say."""
+        values = self.overall(VALIDATION)["value"].drop([*self.baselines, *self.card.outside], errors="ignore").dropna()
+        return None if values.empty else self.best(values)
 
 
-def _metric_rows(table: pd.DataFrame, estimates: dict[str, dict[str, Estimate]]) -> Iterator[Row]:
+def with_baselines(predictions: pd.DataFrame, reporting: Reporting) -> pd.DataFrame:
+    """Adds the baselines' predictions. They learn from the validation rows, or else from the test rows themselves."""
+    samples = predictions.drop_duplicates(SAMPLE).assign(fold=0)
+    known = samples.dropna(subset="target")
+    if (known["part"] == VALIDATION).any():
+        known = known[known["part"] == VALIDATION]
+    present = set(predictions["model"].unique())
+    added = [fit(samples, known).assign(model=name) for name, fit in reporting.baselines.items() if name not in present]
+    return pd.concat([predictions, *added], ignore_index=True)
+
+
+def _metric_rows(table: pd.DataFrame, estimates: Estimates, reporting: Reporting) -> Iterator[Row]:
     samples = table.drop_duplicates(["model", *SAMPLE]).groupby("model")["patient"].agg(["size", "nunique"])
     for metric, by_model in estimates.items():
         for model, estimate in by_model.items():
             count, patients = samples.loc[model]
             low, high = statistics.interval(estimate.resampled, patients)
             notes = {
-                "one fold, so no SEM": len(estimate.folds) == 1 and model not in BASELINES,
+                "one fold, so no SEM": len(estimate.folds) == 1 and model not in reporting.baselines,
                 "too few patients for an interval": np.isnan(low) and len(estimate.resampled) > 0,
             }
             note = "; ".join(text for text, applies in notes.items() if applies)
             if np.isnan(estimate.value):
-                note = f"undefined: {METRICS[metric].undefined}"
+                note = f"undefined: {reporting.metrics[metric].undefined}"
             figures = {"value": estimate.value, "sem": statistics.sem(estimate.folds), "low": low, "high": high}
             yield {"model": model, "metric": metric, "n": count, "note": note} | figures
 
 
-def _cycle_rows(rows: pd.DataFrame) -> Iterator[Row]:
-    """Over all scored embryos, since order needs no label to be stable."""
-    for model, own in rows[~rows["model"].isin(BASELINES)].groupby("model", sort=False):
+def _cycle_rows(rows: pd.DataFrame, reporting: Reporting) -> Iterator[Row]:
+    """Yields the figures within cycles, over all scored embryos, since order needs no label to be stable."""
+    for model, own in rows[~rows["model"].isin(reporting.baselines)].groupby("model", sort=False):
         if own["cycle"].notna().any() and not own.duplicated(["fold", "embryo"]).any():
             share, pairs = cycles.concordance(own)
             note = "" if pairs else "undefined: no cycle has two embryos with different targets"
@@ -87,14 +116,14 @@ def _cycle_rows(rows: pd.DataFrame) -> Iterator[Row]:
 
 
 def _fold_tests(by_model: dict[str, Estimate]) -> dict[tuple[str, str], Row]:
-    """FEMI's tests, among the models that have folds."""
+    """Runs FEMI's tests among the models that have folds."""
     folds = {model: it.folds for model, it in by_model.items() if len(it.folds) > 1 and np.isfinite(it.value)}
     anova, tukey = statistics.anova_and_tukey(list(folds.values()))
     return {(a, b): {"p_anova": anova, "p_tukey": tukey[i, j]} for (i, a), (j, b) in combinations(enumerate(folds), 2)}
 
 
-def _comparisons(table: pd.DataFrame, estimates: dict[str, dict[str, Estimate]], bootstrap: Bootstrap) -> pd.DataFrame:
-    """Each pair of models on the samples that both scored, with Holm's correction over a metric's pairs."""
+def _comparisons(table: pd.DataFrame, estimates: Estimates, bootstrap: Bootstrap, reporting: Reporting) -> pd.DataFrame:
+    """Compares each pair of models on the samples that both scored, with Holm's correction over a metric's pairs."""
     table = table.assign(key=table.groupby(SAMPLE, dropna=False).ngroup())
     samples = table.drop_duplicates("key").set_index("key").sort_index()
     averaged = table.groupby(["key", "model"])["prediction"].mean().unstack()
@@ -102,10 +131,10 @@ def _comparisons(table: pd.DataFrame, estimates: dict[str, dict[str, Estimate]],
     on_subset = {np.ones(len(samples), bool).tobytes(): estimates}
     for a, b in combinations(table["model"].unique(), 2):
         both = averaged[[a, b]].notna().all(axis=1).to_numpy()
-        if a in BASELINES or not both.any():
+        if a in reporting.baselines or not both.any():
             continue
         if both.tobytes() not in on_subset:
-            on_subset[both.tobytes()] = bootstrap.estimate(table[both[table["key"]]], list(estimates))
+            on_subset[both.tobytes()] = bootstrap.estimate(table[both[table["key"]]], reporting.metrics)
         patients = samples["patient"][both].nunique()
         for metric, by_model in on_subset[both.tobytes()].items():
             difference = by_model[a].value - by_model[b].value
@@ -127,28 +156,35 @@ def _comparisons(table: pd.DataFrame, estimates: dict[str, dict[str, Estimate]],
 
 
 def evaluate_task(task: str, card: ReportedTask, predictions: pd.DataFrame, resamples: int) -> Result:
-    predictions = pd.concat([predictions, floors(predictions, card.kind)], ignore_index=True)
-    validation, names = headline_rows(predictions[predictions["part"] == VALIDATION]), METRICS_OF[card.kind]
+    reporting = REPORTINGS[card.kind]
+    predictions = with_baselines(predictions, reporting)
+    validation = reporting.headline_rows(predictions[predictions["part"] == VALIDATION])
+    headline = dict([next(iter(reporting.metrics.items()))])
     thresholds = {
         key: statistics.best_threshold(rows["target"].to_numpy(), rows["prediction"].to_numpy(), by="f1")
-        for key, rows in (validation.groupby(["model", "fold"]) if "f1" in names else ())
+        for key, rows in (validation.groupby(["model", "fold"]) if "f1" in reporting.metrics else ())
     }
     classes = (0, len(card.stages) - 1) if card.stages else (predictions["target"].min(), predictions["target"].max())
     bootstrap = Bootstrap(resamples, thresholds, classes)
     metrics: list[Row] = []
-    comparisons = [pd.DataFrame(columns=COMPARISON_COLUMNS)]
+    comparisons = []
     for cohort, rows in cohorts(predictions):
-        for subgroup, table in subgroups(rows, card.kind):
+        for subgroup, table in subgroups(rows, reporting):
             if table.empty:
                 continue
-            estimates = bootstrap.estimate(table, names if subgroup == ALL else names[:1])
-            metrics += [row | {"cohort": cohort, "subgroup": subgroup} for row in _metric_rows(table, estimates)]
+            estimates = bootstrap.estimate(table, reporting.metrics if subgroup == ALL else headline)
+            where = {"cohort": cohort, "subgroup": subgroup}
+            metrics += [row | where for row in _metric_rows(table, estimates, reporting)]
             if subgroup == ALL:
-                comparisons.append(_comparisons(table, estimates, bootstrap).assign(task=task, cohort=cohort))
-        if card.kind in ("binary", "regression", "rounds"):
-            metrics += [row | {"cohort": cohort, "subgroup": ALL} for row in _cycle_rows(rows)]
+                comparisons.append(
+                    _comparisons(table, estimates, bootstrap, reporting).assign(task=task, cohort=cohort)
+                )
+        if reporting.ranks_cycles:
+            metrics += [row | {"cohort": cohort, "subgroup": ALL} for row in _cycle_rows(rows, reporting)]
     if len(validation):
-        estimates = Bootstrap(0, thresholds, classes).estimate(validation, names[:1])
-        metrics += [row | {"cohort": VALIDATION, "subgroup": ALL} for row in _metric_rows(validation, estimates)]
+        estimates = Bootstrap(0, thresholds, classes).estimate(validation, headline)
+        where = {"cohort": VALIDATION, "subgroup": ALL}
+        metrics += [row | where for row in _metric_rows(validation, estimates, reporting)]
     table = pd.DataFrame(metrics, columns=METRIC_COLUMNS).assign(task=task)
-    return Result(task, card, predictions, table, pd.concat(comparisons[len(comparisons) > 1 :], ignore_index=True))
+    compared = pd.concat(comparisons or [pd.DataFrame(columns=COMPARISON_COLUMNS)], ignore_index=True)
+    return Result(task, card, predictions, table, compared)

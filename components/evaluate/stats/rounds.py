@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import stats
 
 from embryoflow.components.evaluate.stats import statistics
-from embryoflow.components.evaluate.stats.cohorts import cohorts, headline_rows, kidp_against
+from embryoflow.components.evaluate.stats.cohorts import first_cohort, kidp_against
 from embryoflow.components.evaluate.stats.results import Result
 from embryoflow.shared.evaluation.metrics import Rows, auroc
 from embryoflow.shared.patients.parts import VALIDATION
@@ -16,7 +16,7 @@ AGE_STEP = 2  # the paper's groups are centred on odd ages
 
 
 def mean_auroc(rows: pd.DataFrame, by: list[str]) -> pd.Series:
-    """For each combination of `by`, the mean over the folds; NaN with one class only."""
+    """Returns the mean over the folds for each combination of `by`, or NaN with one class only."""
 
     def of(own: pd.DataFrame) -> float:
         answers = Rows(own["target"].to_numpy(float), own["prediction"].to_numpy(float), np.zeros(len(own), int))
@@ -26,14 +26,10 @@ def mean_auroc(rows: pd.DataFrame, by: list[str]) -> pd.Series:
     return rows.groupby([*by, "fold"], sort=False)[["target", "prediction"]].apply(of).groupby(by, sort=False).mean()
 
 
-def first_cohort(rows: pd.DataFrame) -> pd.DataFrame:
-    return next(cohorts(rows))[1]
-
-
 def by_hour(curves: pd.DataFrame) -> pd.Series:
-    """AUROC by contrast, model and hour (table 3, fig. 4)."""
+    """Returns AUROC by contrast, model and hour (table 3, fig. 4)."""
     rows = first_cohort(curves)
-    contrasts = {MAIN_CONTRAST: headline_rows(rows), **dict(kidp_against(rows))}
+    contrasts = {MAIN_CONTRAST: rows.dropna(subset="target"), **dict(kidp_against(rows))}
     return pd.concat(
         {name: mean_auroc(own, ["model", "hours"]) for name, own in contrasts.items() if len(own)},
         names=["contrast"],
@@ -41,8 +37,8 @@ def by_hour(curves: pd.DataFrame) -> pd.Series:
 
 
 def by_age(result: Result) -> pd.DataFrame:
-    """KIDp v KIDn AUROC, with models as rows and two-year age groups as columns (table 4, fig. 5)."""
-    rows = headline_rows(first_cohort(result.predictions)).dropna(subset="age")
+    """Returns KIDp v KIDn AUROC, with models as rows and two-year age groups as columns (table 4, fig. 5)."""
+    rows = first_cohort(result.predictions).dropna(subset=["target", "age"])
     rows = rows[rows["model"].isin(result.models)].assign(
         ages=lambda it: (it["age"] // AGE_STEP * AGE_STEP + 1).astype(int)
     )
@@ -52,27 +48,21 @@ def by_age(result: Result) -> pd.DataFrame:
 
 
 def t_tests(aurocs: pd.DataFrame, model: str) -> pd.Series:
-    """Table 4's unpaired t-test of one model against each other, over the age groups."""
+    """Runs table 4's unpaired t-test of one model against each other, over the age groups."""
 
     def against(other: pd.Series) -> float:
         samples = aurocs.loc[model].dropna(), other.dropna()
-        varied = min(map(len, samples)) > 1 and any(values.nunique() > 1 for values in samples)
-        return (
-            float(
-                stats.ttest_ind_from_stats(
-                    *(it for values in samples for it in (values.mean(), values.std(), len(values)))
-                ).pvalue
-            )
-            if varied
-            else np.nan
-        )
+        if min(map(len, samples)) < 2 or all(values.nunique() == 1 for values in samples):
+            return np.nan
+        summaries = [figure for values in samples for figure in (values.mean(), values.std(), len(values))]
+        return float(stats.ttest_ind_from_stats(*summaries).pvalue)
 
     return aurocs.drop(model).apply(against, axis=1, result_type="reduce")
 
 
 def operating_points(result: Result) -> pd.DataFrame:
-    """Eq. 8's threshold from each model's validation patients, applied to the test patients. First fold only."""
-    rows = headline_rows(result.predictions)
+    """Applies eq. 8's threshold, from each model's first validation fold, to the test patients."""
+    rows = result.predictions.dropna(subset="target")
     points = {}
     for model in result.models:
         own = rows[rows["model"] == model]

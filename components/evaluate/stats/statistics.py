@@ -13,7 +13,7 @@ def sem(values: np.ndarray) -> float:
 
 
 def anova_and_tukey(folds: Sequence[np.ndarray]) -> tuple[float, np.ndarray]:
-    """The p of a one-way ANOVA over models' fold values, and the matrix of Tukey's. NaN with no variance."""
+    """Returns the p of a one-way ANOVA over models' fold values, and the matrix of Tukey's. NaN with no variance."""
     if len(folds) < 2 or not any(np.ptp(values) > 1e-12 for values in folds):
         return np.nan, np.full((len(folds), len(folds)), np.nan)
     sizes, means = np.array([len(values) for values in folds]), np.array([values.mean() for values in folds])
@@ -29,7 +29,7 @@ def anova_and_tukey(folds: Sequence[np.ndarray]) -> tuple[float, np.ndarray]:
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
-    """Adjusted p-values; NaNs stay, and are not counted."""
+    """Adjusts p-values by Holm's method. NaNs stay, and are not counted."""
     order = np.argsort(p_values)[: np.isfinite(p_values).sum()]
     adjusted = np.full(len(p_values), np.nan)
     adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
@@ -37,13 +37,13 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 
 
 def _usable(resampled: np.ndarray, patients: int) -> np.ndarray | None:
-    """With one patient, or a metric that most resamples lack, the bootstrap says nothing."""
+    """Returns the finite resamples, or None with one patient or a metric that most resamples lack."""
     finite = resampled[np.isfinite(resampled)].astype(float)
     return finite if patients > 1 and len(finite) > len(resampled) / 2 else None
 
 
 def interval(resampled: np.ndarray, patients: int) -> tuple[float, float]:
-    """95%, by percentiles widened for a small number of patients (Hesterberg 2015)."""
+    """Returns a 95% interval, by percentiles widened for a small number of patients (Hesterberg 2015)."""
     if (values := _usable(resampled, patients)) is None:
         return np.nan, np.nan
     tail = stats.norm.cdf(np.sqrt(patients / (patients - 1)) * stats.t.ppf(0.025, patients - 1))
@@ -52,7 +52,7 @@ def interval(resampled: np.ndarray, patients: int) -> tuple[float, float]:
 
 
 def p_value(difference: float, resampled: np.ndarray, patients: int) -> float:
-    """Two-sided: the difference over its bootstrap standard error, against Student's t.
+    """Tests the difference over its bootstrap standard error against Student's t, on both sides.
 
     Counting resamples on each side of zero could not go below 1 / resamples, which Holm's correction over many
     pairs would multiply past any level.
@@ -65,13 +65,13 @@ def p_value(difference: float, resampled: np.ndarray, patients: int) -> float:
 
 
 def delong(target: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
-    """The p of DeLong's test that two scores of the same embryos have the same AUROC."""
+    """Returns the p of DeLong's test that two scores of the same embryos have the same AUROC."""
     positive = target == 1
     if min(positive.sum(), (~positive).sum()) < 2:
         return np.nan
 
     def placements(score: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """For each embryo of one class, the share of the other class that scores lower."""
+        """Returns for each embryo of one class the share of the other class that scores lower."""
         return (stats.rankdata(score)[own] - stats.rankdata(score[own])) / (~own).sum()
 
     gaps = [placements(first, own) - placements(second, own) for own in (positive, ~positive)]
@@ -80,7 +80,7 @@ def delong(target: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
 
 
 def best_threshold(target: np.ndarray, score: np.ndarray, by: str = "errors") -> float:
-    """Scores at or above it are called positive: with the fewest errors (Erlich et al., eq. 8), or the best F1."""
+    """Finds the lowest score to call positive: for the fewest errors (Erlich et al., eq. 8), or the best F1."""
     if len(np.unique(target)) < 2:
         return np.nan
     candidates, level = np.unique(score, return_inverse=True)

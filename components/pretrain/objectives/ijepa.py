@@ -20,7 +20,7 @@ MOMENTUM = 0.996
 
 
 def blocks(draws: Tensor, side: int) -> tuple[Tensor, Tensor]:
-    """Context places (batch, count) and target places (batch, TARGETS, count). They never overlap."""
+    """Returns context places (batch, count) and target places (batch, TARGETS, count). They never overlap."""
     x, y, aspect = draws.view(len(draws), TARGETS + 1, 3, 1).unbind(dim=2)
     stretch = torch.exp((math.log(0.75) + aspect * math.log(2)) / 2)
     places = torch.arange(side * side, device=draws.device)
@@ -74,3 +74,6 @@ class Ijepa(Objective):
     @torch.no_grad()
     def after_step(self, done: float) -> None:
         torch._foreach_lerp_([*self.target.parameters()], [*self.encoder.parameters()], (1 - MOMENTUM) * (1 - done))
+
+
+OBJECTIVE = Ijepa

@@ -67,14 +67,14 @@ class MaskedAutoencoder(Objective):
             self.encoder.pos_embed.copy_(positions)
 
     def _predict(self, patches: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """The hidden places, and (batch, hidden, patch * patch * 3) pixels for them."""
+        """Returns the hidden places, and (batch, hidden, patch * patch * 3) pixels for them."""
         order = draws.argsort(dim=1)
         seen, hidden = order[:, : self.visible], order[:, self.visible :]
         encoded = vit.encode(self.encoder, pick(patches, seen), seen, self.scale, self.shift)
         return hidden, self.decoder(encoded, seen, hidden)
 
     def _pixels(self, patches: Tensor) -> Tensor:
-        """Grey patches in the normalised colours of a prediction."""
+        """Puts grey patches in the normalised colours of a prediction."""
         scale, shift = (values.repeat(self.patch**2) for values in (self.scale, self.shift))
         return torch.stack([patches - 0.5] * 3, dim=-1).flatten(2).mul_(scale).add_(shift)
 
@@ -118,3 +118,6 @@ class MaskedAutoencoder(Objective):
             config[f"{prefix}num_attention_heads"] = blocks[0].attn.num_heads
             config[f"{prefix}num_hidden_layers"] = len(blocks)
         encoders.save_folder(config, huggingface.to_huggingface(self.state_dict()), folder / "huggingface")
+
+
+OBJECTIVE = MaskedAutoencoder

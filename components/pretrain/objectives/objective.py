@@ -4,6 +4,8 @@ import math
 from pathlib import Path
 
 import torch
+from timm.models.swin_transformer import SwinTransformerBlock
+from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from embryoflow.shared.errors import EmbryoflowError
@@ -37,11 +39,15 @@ class Objective(nn.Module):
     def colour(self, images: Tensor) -> Tensor:
         return (images[:, None] - 0.5) * self.scale[:, None, None] + self.shift[:, None, None]
 
+    def repeated_blocks(self) -> list[nn.Module]:
+        """Lists the blocks that are compiled and sharded one by one."""
+        return [module for module in self.modules() if isinstance(module, Block | SwinTransformerBlock)]
+
     def after_step(self, done: float) -> None:
-        """Called after each optimizer step, with the share of the schedule that is done."""
+        """Runs after each optimizer step, with the share of the schedule that is done."""
 
     def reconstruct(self, images: Tensor, draws: Tensor) -> tuple[Tensor, Tensor] | None:
-        """What the network saw and what it painted, if it paints."""
+        """Returns what the network saw and what it painted, if it paints."""
         return None
 
     def save(self, folder: Path) -> None:
@@ -49,7 +55,7 @@ class Objective(nn.Module):
 
 
 def random_resized_crop(images: Tensor, draws: Tensor, scale: tuple[float, float], size: int) -> Tensor:
-    """Bytes to floats in [0, 1]: an area within `scale`, an aspect from 3/4 to 4/3, anywhere in the image."""
+    """Crops bytes to floats in [0, 1]: an area within `scale`, an aspect from 3/4 to 4/3, anywhere."""
     area = scale[0] + (scale[1] - scale[0]) * draws[:, 0]
     aspect = torch.exp((2 * draws[:, 1] - 1) * torch.clamp(-area.log(), max=math.log(4 / 3)))
     width, height = (area * aspect).sqrt(), (area / aspect).sqrt()
@@ -68,7 +74,7 @@ def require_whole_patches(size: int, patch: int, name: str) -> None:
 
 
 def patchify(images: Tensor, patch: int) -> Tensor:
-    """(batch, size, size) to (batch, patches, patch * patch)."""
+    """Turns (batch, size, size) to (batch, patches, patch * patch)."""
     side = images.shape[-1] // patch
     return images.view(-1, side, patch, side, patch).transpose(2, 3).reshape(len(images), side * side, -1)
 
@@ -79,5 +85,5 @@ def unpatchify(patches: Tensor) -> Tensor:
 
 
 def pick(tokens: Tensor, places: Tensor) -> Tensor:
-    """The (batch, count) places of (batch, tokens, width)."""
+    """Gathers the (batch, count) places of (batch, tokens, width)."""
     return tokens.gather(1, places[..., None].expand(-1, -1, tokens.shape[-1]))

@@ -39,7 +39,7 @@ class SimMim(Objective):
         self.predict = nn.Linear(encoder.num_features, self.cell**2)
 
     def _predict(self, images: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """The hidden places, and their grey levels."""
+        """Returns the hidden places, and their grey levels."""
         hidden = draws.argsort(dim=1)[:, : self.hidden]
         mask = torch.zeros_like(draws).scatter(1, hidden, 1.0).view(-1, 1, self.side, self.side)
         tokens = self.encoder.patch_embed(self.colour(images))
@@ -55,3 +55,6 @@ class SimMim(Objective):
         hidden, painted = self._predict(images, draws)
         patches, places = patchify(images, self.cell), hidden[..., None].expand_as(painted)
         return unpatchify(patches.scatter(1, places, 0.5)), unpatchify(patches.scatter(1, places, painted))
+
+
+OBJECTIVE = SimMim

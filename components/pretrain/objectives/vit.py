@@ -21,7 +21,7 @@ def require_plain_vit(encoder: Any, name: str) -> None:
 
 
 def sine_positions(side: int, width: int, prefix: int) -> Tensor:
-    """MAE's fixed position table, (1, prefix + side * side, width): columns in one half, rows in the other."""
+    """Returns MAE's position table, (1, prefix + side * side, width): columns in one half, rows in the other."""
     frequency = 1e-4 ** (torch.arange(width // 4) / (width // 4))
     places = torch.arange(side * side)
     angles = [coordinate[:, None] * frequency for coordinate in (places % side, places // side)]
@@ -30,7 +30,7 @@ def sine_positions(side: int, width: int, prefix: int) -> Tensor:
 
 
 def encode(vit: Any, patches: Tensor, places: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    """Tokens for grey patches at the given places, after the class token if there is one.
+    """Returns tokens for grey patches at the given places, after the class token if there is one.
 
     The three colour channels are affine in the grey level, so they fold into the projection.
     """
@@ -65,7 +65,7 @@ class Decoder(nn.Module):
         self.predict = nn.Linear(width, outputs)
 
     def forward(self, encoded: Tensor, seen: Tensor, hidden: Tensor) -> Tensor:
-        """A prediction for each hidden place, from the tokens encoded at the seen ones."""
+        """Makes a prediction for each hidden place, from the tokens encoded at the seen ones."""
         tokens = self.embed(encoded)
         blanks = self.mask_token.to(tokens.dtype).expand(*hidden.shape, -1)
         places = F.pad(torch.cat([seen, hidden], dim=1) + self.prefix, (self.prefix, 0))
@@ -74,7 +74,7 @@ class Decoder(nn.Module):
 
 
 def xavier(network: nn.Module) -> None:
-    """MAE's initialisation."""
+    """Initialises the weights as MAE does."""
     for module in network.modules():
         if isinstance(module, nn.Linear | nn.Conv2d) and module.bias is not None:
             nn.init.xavier_uniform_(module.weight.view(len(module.weight), -1))

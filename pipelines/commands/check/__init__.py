@@ -1,0 +1,1 @@
+"""`embryoflow check`: what can be known before a run."""

@@ -8,15 +8,17 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from embryoflow.components.embed.spec import EmbedSettings
 from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.components.pretrain.spec import PretrainSettings
+from embryoflow.components.rank.spec import RankSettings
 from embryoflow.components.segment.spec import SegmentSettings
 from embryoflow.pipelines.graph import Node
-from embryoflow.shared.errors import Problems
-from embryoflow.shared.models.weights import AGE, PRETRAINED_HERE, Model, find
+from embryoflow.shared.models.weights import AGE, PRETRAINED_HERE, Model, Weights
 from embryoflow.shared.settings import Blocks
 from embryoflow.shared.storage.artifact import Record
-from embryoflow.shared.tasks.task import PLANES
+from embryoflow.shared.tasks.frames import PLANES
+from embryoflow.shared.tasks.kinds import AnyTask
 
 PROBE = "embryoflow.pipelines.commands.check.probe"
 
@@ -26,7 +28,7 @@ class ModelUse(Record):
 
     model: Model
     blocks: Blocks
-    outlines: bool = False  # in a components task
+    task: AnyTask | None = None  # that takes the network whole, and builds on it in a way of its own
     frames: int = 1  # that the network sees at once
     pretraining: PretrainSettings | None = None  # that makes its encoder
 
@@ -40,6 +42,9 @@ class Probe(Record):
     tables: tuple[str, ...] = ()  # of the recipe, that ask for it
     saliency: bool = False
     folders: dict[str, Path] = {}  # of its starting weights, by name
+
+    def folder_of(self, network: Weights) -> Path | None:
+        return self.folders[network.backbone] if network.from_outside else None
 
     @property
     def starts(self) -> list[str]:
@@ -56,13 +61,16 @@ def _model_uses(node: Node) -> tuple[str, list[ModelUse]]:
     """Returns the name of a step's model, and each way in which the step uses it."""
     words = node.name.split("-")
     if node.component == "finetune":
-        settings = FinetuneSettings.model_validate(node.settings)
-        model, outlines = settings.model, settings.task.kind == "components"
-        frames = {"frames": 1, "planes": len(PLANES), "clip": settings.task.length}[model.view]
-        return words[2], [ModelUse(model=model, blocks=cut, outlines=outlines, frames=frames) for cut in settings.cuts]
-    if node.component in ("embed", "rank"):
-        name = words[1] if node.component == "embed" else words[2]
-        return name, [ModelUse(model=node.settings["model"], blocks=node.settings["blocks"])]
+        settings = node.settings_as(FinetuneSettings)
+        model, task = settings.model, settings.task if settings.task.whole_network else None
+        frames = {"frames": 1, "planes": len(PLANES), "clip": settings.task.clip_length or 1}[model.view]
+        return words[2], [ModelUse(model=model, blocks=cut, task=task, frames=frames) for cut in settings.cuts]
+    if node.component == "embed":
+        embed = node.settings_as(EmbedSettings)
+        return words[1], [ModelUse(model=embed.model, blocks=embed.blocks)]
+    if node.component == "rank":
+        rank = node.settings_as(RankSettings)
+        return words[2], [ModelUse(model=rank.model, blocks=rank.blocks)]
     return "", []
 
 
@@ -71,7 +79,7 @@ def _asked(node: Node, pretrainings: Mapping[str, PretrainSettings]) -> Iterator
     if node.component == "pretrain":
         yield _table(node), Probe(pretrain=pretrainings[_table(node)])
     if node.component == "segment":
-        settings = SegmentSettings.model_validate(node.settings)
+        settings = node.settings_as(SegmentSettings)
         if settings.method != "shipped" or settings.start_name:
             yield "segment", Probe(segment=settings)
     name, uses = _model_uses(node)
@@ -86,14 +94,12 @@ def _table(pretraining: Node) -> str:
 
 
 def _draws_saliency(node: Node) -> bool:
-    return node.component == "finetune" and FinetuneSettings.model_validate(node.settings).draws_saliency
+    return node.component == "finetune" and node.settings_as(FinetuneSettings).draws_saliency
 
 
 def _distinct_probes(nodes: Sequence[Node], graph: Sequence[Node]) -> list[Probe]:
     pretrainings = {
-        _table(node): PretrainSettings.model_validate(node.settings)
-        for node in (*graph, *nodes)
-        if node.component == "pretrain"
+        _table(node): node.settings_as(PretrainSettings) for node in (*graph, *nodes) if node.component == "pretrain"
     }
     probes: dict[str, Probe] = {}
     for node in nodes:
@@ -116,13 +122,14 @@ def _try_in_child(probes: list[Probe]) -> list[str]:
     return PROBLEMS.validate_json(child.stdout)
 
 
-def network_problems(nodes: Sequence[Node], graph: Sequence[Node] = ()) -> list[str]:
+def network_problems(nodes: Sequence[Node], graph: Sequence[Node], folders: Mapping[str, str]) -> list[str]:
     """Builds the networks of the steps in `nodes` in one child process, and returns what stops each.
 
-    A model whose pretraining is finished can be tried only if `graph`, the whole graph, holds that step.
+    `graph` is the whole graph, and `folders` has the starting weights. A network whose weights it lacks is not tried.
     """
-    problems, probes = Problems(), []
-    for probe in _distinct_probes(nodes, graph):
-        with problems.gather():
-            probes.append(probe.model_copy(update={"folders": {name: find(name) for name in probe.starts}}))
-    return list(dict.fromkeys([*problems, *(_try_in_child(probes) if probes else ())]))
+    probes = [
+        probe.model_copy(update={"folders": {name: Path(folders[name]) for name in probe.starts}})
+        for probe in _distinct_probes(nodes, graph)
+        if folders.keys() >= set(probe.starts)
+    ]
+    return list(dict.fromkeys(_try_in_child(probes))) if probes else []

@@ -4,15 +4,14 @@ It reads probes from its standard input, and writes their problems to its standa
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import redirect_stdout
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from embryoflow.components.pretrain.run import OBJECTIVES
+from embryoflow.components.pretrain.objectives import build_objective
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.components.segment.from_masks import SIZES
 from embryoflow.components.segment.spec import SegmentSettings
@@ -20,22 +19,23 @@ from embryoflow.pipelines.commands.check.networks import PROBES, PROBLEMS, Model
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.models import encoders, huggingface, segmentation
 from embryoflow.shared.models.backbone import Backbone
+from embryoflow.shared.models.heads import Encoder
 from embryoflow.shared.models.segmenter import Segmenter, SegmenterConfig
-from embryoflow.shared.models.weights import S3D, TENSORS, Model, Weights, provided
+from embryoflow.shared.models.weights import S3D, TENSORS, Model, Weights
 
 BATCH, SIDE = 2, 32
 
 
-def _start(weights: Weights) -> Path | None:
-    start = weights.folder()
+def _start(probe: Probe, weights: Weights) -> Path | None:
+    start = probe.folder_of(weights)
     if start and weights.args and encoders.read_config(start).get("model_type") in huggingface.MODEL_TYPES:
         raise EmbryoflowError("`args` does not apply to a Hugging Face checkpoint, whose config.json sets the network.")
     return start
 
 
-def _like_pretrained(model: Model, pretraining: PretrainSettings) -> Model:
+def _like_pretrained(model: Model, pretraining: PretrainSettings, start: Path | None) -> Model:
     """Returns a model from nothing that has the architecture of the pretraining's result."""
-    made = encoders.describe(pretraining, pretraining.folder())
+    made = encoders.describe(pretraining, start)
     if model.args:
         changed = made.model_copy(update={"args": made.args | model.args})
         encoders.load_whole(changed.build(blank=True), made.build(blank=True).state_dict(), Path(model.backbone))
@@ -43,35 +43,36 @@ def _like_pretrained(model: Model, pretraining: PretrainSettings) -> Model:
     return model.model_copy(update=like)
 
 
-def _try_model(use: ModelUse, saliency: bool) -> None:
-    model = _like_pretrained(use.model, use.pretraining) if use.pretraining else use.model
+def _try_model(probe: Probe, use: ModelUse) -> None:
+    model = use.model
+    if use.pretraining:
+        model = _like_pretrained(model, use.pretraining, probe.folder_of(use.pretraining))
     model = model.model_copy(update={"pretrained": False}) if model.backbone == S3D else model
     images = torch.rand(BATCH, use.frames, SIDE, SIDE)
     if model.head == segmentation.MEDSAM:
         with torch.device("cpu"):  # transformers chooses the device itself, and maps the file
-            segmentation.load_encoder(model, model.folder())
-    elif use.outlines:
-        segmentation.SegmentationModel(*segmentation.load_encoder(model, _start(model)), 1).train()(
-            images, torch.zeros(BATCH)
-        )
+            segmentation.load_encoder(model, probe.folder_of(model))
+    elif use.task:
+        encoder = Encoder(model, *use.task.load_encoder(model, _start(probe, model)), None)
+        use.task.build(encoder, torch.zeros(())).train()(images, torch.zeros(BATCH))
     else:
-        backbone = Backbone(*encoders.load(model, _start(model)), use.blocks, model.view)
+        backbone = Backbone(*encoders.load(model, _start(probe, model)), use.blocks, model.view)
         backbone.through(backbone.top.train(), backbone.frozen(images, pool=False))
-        if saliency and 1 in backbone.grid:
+        if probe.saliency and 1 in backbone.grid:
             raise EmbryoflowError(
                 f'"{use.model.backbone}" ends in one vector at size {backbone.architecture.size}, and `saliency` '
                 "needs a feature map. Set saliency = 0 in its tasks, or use another backbone."
             )
 
 
-def _try_pretraining(settings: PretrainSettings) -> None:
-    objective = OBJECTIVES[settings.objective](settings, _start(settings))
+def _try_pretraining(probe: Probe, settings: PretrainSettings) -> None:
+    objective = build_objective(settings, _start(probe, settings))
     size = objective.architecture.size
     objective(torch.rand(BATCH, size, size), torch.rand(BATCH, objective.draws))
 
 
-def _try_segmenter(settings: SegmentSettings) -> None:
-    start = settings.start()
+def _try_segmenter(probe: Probe, settings: SegmentSettings) -> None:
+    start = probe.folders.get(settings.start_name or "")
     if settings.method == "shipped":
         if start and "design" not in encoders.read_metadata(start / TENSORS):
             raise EmbryoflowError(f"{start / TENSORS} is not a segmenter. Give the `segmenter` folder of an export.")
@@ -82,20 +83,20 @@ def _try_segmenter(settings: SegmentSettings) -> None:
     Segmenter(SegmenterConfig(network=settings.method, size=size), start)(torch.rand(BATCH, 1, size, size))
 
 
-def _attempt(probe: Probe) -> Callable[[], None]:
+def _attempt(probe: Probe) -> None:
     if probe.use:
-        return partial(_try_model, probe.use, probe.saliency)
-    if probe.pretrain:
-        return partial(_try_pretraining, probe.pretrain)
-    assert probe.segment
-    return partial(_try_segmenter, probe.segment)
+        _try_model(probe, probe.use)
+    elif probe.pretrain:
+        _try_pretraining(probe, probe.pretrain)
+    elif probe.segment:
+        _try_segmenter(probe, probe.segment)
 
 
 def _failure(probe: Probe, device: str = "meta") -> Exception | None:
     """Tries on the meta device, which holds shapes and no values. Only a network that needs values gets the CPU."""
     try:
-        with provided({name: partial(Path, it) for name, it in probe.folders.items()}), torch.device(device):
-            _attempt(probe)()
+        with torch.device(device):
+            _attempt(probe)
     except Exception as error:  # a network can fail in any way
         needs_values = isinstance(error, NotImplementedError) or "meta" in str(error).lower()
         return _failure(probe, "cpu") if device == "meta" and needs_values else error
@@ -135,7 +136,7 @@ def _in_words(probe: Probe, error: Exception) -> list[str]:
         return [f"{cause}. {remedy}".strip()]
     weights = probe.use.model if probe.use else probe.pretrain
     name = f'"{weights.backbone}"' if weights else "The segmenter"
-    use = " in a components task" if probe.use and probe.use.outlines else ""
+    use = f" in a {probe.use.task.kind} task" if probe.use and probe.use.task else ""
     return [f"{name} fails{use} ({type(error).__name__}: {cause}). {remedy or 'Use another network.'}"]
 
 

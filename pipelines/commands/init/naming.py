@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from embryoflow.components.ingest import layouts
-from embryoflow.components.ingest.families import DATE
-from embryoflow.components.ingest.frames import STACK, positions
+from embryoflow.components.ingest.files import paths
+from embryoflow.components.ingest.files.layouts import LAYOUTS
+from embryoflow.components.ingest.people.families import DATE
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.frames.video import VIDEO_SUFFIX
+from embryoflow.shared.frames.planes import STACK
 
 MIN_FILM = 20  # files in a folder, more than a patient has embryos
 MIN_PATIENTS = 8  # folders
@@ -31,11 +31,18 @@ class Naming:
     filmed: bool
 
     @property
+    def of_videos(self) -> bool:
+        return LAYOUTS[self.layout].videos
+
+    @property
     def option(self) -> str:
         return f'--pattern "{self.pattern}"' if self.pattern else f"--layout {self.layout}"
 
     def tells_apart(self, sizes: pd.Series) -> bool:
-        """A file may be there twice, as in a backup folder or in two formats; ingest compares those."""
+        """Tells whether files have places of their own.
+
+        One may be there twice, as in a backup; ingest compares those.
+        """
         files = self.files.assign(size=sizes)
         places = files.groupby([*STACK, "focal"])
         counts = places.size()
@@ -44,14 +51,10 @@ class Naming:
 
 
 def read_as(names: pd.Series, layout: str, pattern: str | None = None) -> Naming | None:
-    video = layout == "video"
-    names = names[names.str.contains(VIDEO_SUFFIX if video else layouts.IMAGE_SUFFIX)]
-    patterns = layouts.patterns("stills" if video else layout, pattern and re.sub(VIDEO_SUFFIX, "", pattern))
-    if (fields := layouts.fields(names, patterns)).empty:
+    files, named_by = paths.parse_names(paths.frame_names(names, layout), layout, pattern)
+    if files.empty:
         return None
-    named_by = layouts.naming_fields(fields, patterns[0])
-    files = positions(fields).assign(embryo=layouts.embryo_names(fields, named_by))
-    filmed = video or bool(files.drop_duplicates(STACK)["embryo"].duplicated().any())
+    filmed = LAYOUTS[layout].videos or bool(files.drop_duplicates(STACK)["embryo"].duplicated().any())
     return Naming(layout, pattern, named_by, files.assign(suffix=names.str.replace(r"^.*\.", "", regex=True)), filmed)
 
 
@@ -101,9 +104,9 @@ def in_patient_folders(naming: Naming, names: pd.Series) -> Naming:
 def namings(files: pd.DataFrame) -> list[Naming]:
     """Lists the readings that fit most of the files and tell them apart, the likeliest first."""
     names = files["name"]
-    images = names[names.str.contains(layouts.IMAGE_SUFFIX)]
+    images = names[names.str.contains(paths.IMAGE_SUFFIX)]
     found = [read_as(names, "video", pattern) for pattern in (None, PATIENT_FOLDERS, "**/{embryo}/*")]
-    layout = layouts.recognise(images) if len(images) else "stills"
+    layout = paths.recognise(images) if len(images) else "stills"
     patterns: list[str | None] = [None]
     if layout != "stills":
         found.append(read_as(images, layout))
@@ -111,7 +114,7 @@ def namings(files: pd.DataFrame) -> list[Naming]:
     elif len(images):
         patterns += _folder_patterns(images)
     found += [read_as(images, "stills", pattern) for pattern in patterns]
-    fitting = [it for it in found if it and (it.layout == "video" or len(it.files) >= 0.8 * len(images))]
+    fitting = [it for it in found if it and (it.of_videos or len(it.files) >= 0.8 * len(images))]
     fitting = [it for it in fitting if "patient" not in it.files or _are_patients(it.files["patient"], 3)]
     return [naming for naming in fitting if naming.tells_apart(files["size"])]
 
@@ -119,7 +122,7 @@ def namings(files: pd.DataFrame) -> list[Naming]:
 def without_sheet(found: list[Naming]) -> Naming:
     """Chooses among readings with nothing to match them to."""
     first, films = found[0], [it for it in found if it.filmed and "}/" in (it.pattern or "")]
-    if first.layout == "video" and (images := [it for it in found if it.layout != "video"]):
+    if first.of_videos and (images := [it for it in found if not it.of_videos]):
         raise either(first, images[0])
     if first.pattern is None or not films:
         return first

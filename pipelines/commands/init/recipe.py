@@ -1,36 +1,28 @@
 """The text of a short commented recipe, from a look at the files."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-from embryoflow.components.ingest.spec import Layout
-from embryoflow.pipelines.tools import _stated
-from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.storage.store import Store
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pandas as pd
 
-from embryoflow.components.ingest import layouts
-from embryoflow.components.ingest.embryos import ids, written_names
-from embryoflow.components.ingest.families import are_cycle_numbers
-from embryoflow.components.ingest.frames import camera_bits
-from embryoflow.pipelines.commands.init import naming as paths
-from embryoflow.pipelines.commands.init.naming import Naming
+from embryoflow.components.ingest.files import paths
+from embryoflow.components.ingest.files.frames import camera_bits
+from embryoflow.components.ingest.files.layouts import LAYOUTS
+from embryoflow.components.ingest.people.embryos import ids, written_names
+from embryoflow.components.ingest.people.families import are_cycle_numbers
+from embryoflow.pipelines.commands.init.naming import Naming, in_patient_folders, namings, read_as, without_sheet
 from embryoflow.pipelines.commands.init.roles import find_roles, is_titled
 from embryoflow.pipelines.commands.init.table import best_match
 from embryoflow.pipelines.commands.init.tasks import task_lines, toml
 from embryoflow.shared.data import sheets
 from embryoflow.shared.data.names import match
+from embryoflow.shared.errors import EmbryoflowError, suggest
 from embryoflow.shared.frames.video import VIDEO_SUFFIX
 from embryoflow.shared.storage.listing import list_files
+from embryoflow.shared.storage.store import Store
 
 UTF8 = "utf-8-sig"
 
@@ -51,19 +43,19 @@ def _namings(files: pd.DataFrame, folder: str, answers: Answers) -> list[Naming]
     names = files["name"]
     has_videos = names.str.contains(VIDEO_SUFFIX).any()
     example = (
-        names[names.str.contains(VIDEO_SUFFIX)] if has_videos else layouts.images_among(files, folder)["name"]
+        names[names.str.contains(VIDEO_SUFFIX)] if has_videos else paths.images_among(files, folder)["name"]
     ).iloc[0]
+    if answers.layout and answers.layout not in LAYOUTS:
+        raise EmbryoflowError(f'There is no layout "{answers.layout}". {suggest(answers.layout, LAYOUTS)}')
     if answers.layout or answers.pattern:
-        only_videos = (
-            re.search(VIDEO_SUFFIX, answers.pattern or "") or not names.str.contains(layouts.IMAGE_SUFFIX).any()
-        )
-        told = paths.read_as(names, answers.layout or ("video" if only_videos else "stills"), answers.pattern)
+        only_videos = re.search(VIDEO_SUFFIX, answers.pattern or "") or not names.str.contains(paths.IMAGE_SUFFIX).any()
+        told = read_as(names, answers.layout or ("video" if only_videos else "stills"), answers.pattern)
         if told is None:
             raise EmbryoflowError(
                 f"No file in {folder} fits {answers.pattern or answers.layout}. They are named like {example}."
             )
         return [told]
-    if not (found := paths.namings(files)):
+    if not (found := namings(files)):
         raise EmbryoflowError(
             f"It is not clear how paths such as {example} name the embryo. "
             'Give a --pattern, such as "{patient}/{embryo}/{frame}_{focal}".'
@@ -80,7 +72,7 @@ def _naming_lines(naming: Naming, files: pd.DataFrame, folder: str, store: Store
     if bits := camera_bits(files.assign(path=f"{folder}/" + files["name"]), store):
         lines.append(f"bits = {bits}  # that the camera fills")
     hours = ["start_hours = 0", "interval_minutes = 0"]
-    if naming.layout == "video":
+    if naming.of_videos:
         lines += ["# Fill these in: a video does not say.", *hours]
     elif naming.filmed and naming.files["hours"].isna().all():
         hours.append(f"first_frame = {min(naming.files['moment'].min(), 1)}  # the frame at the start hour")
@@ -116,7 +108,7 @@ def draft_recipe(images: Path, sheet: Path | None, folder: Path, answers: Answer
     if sheet is None:
         if answers.worksheet or answers.embryo or answers.roles:
             raise EmbryoflowError("A worksheet or a column was named, but no --sheet.")
-        naming = found[0] if told else paths.in_patient_folders(paths.without_sheet(found), files["name"])
+        naming = found[0] if told else in_patient_folders(without_sheet(found), files["name"])
         lines += _naming_lines(naming, files, root, store)
         return "\n".join([*lines, "", "# With no sheet there is no task, and this recipe only crops.", ""])
 
@@ -137,7 +129,7 @@ def draft_recipe(images: Path, sheet: Path | None, folder: Path, answers: Answer
     }
     # Of several columns that name an embryo, all but the last may be its patient and its cycle.
     roles = find_roles(table.drop(columns=best.titles[-1]), answers.roles | said, sheet.name)
-    naming = best.naming if told or "patient" in roles else paths.in_patient_folders(best.naming, files["name"])
+    naming = best.naming if told or "patient" in roles else in_patient_folders(best.naming, files["name"])
     naming = naming if naming.named_by == best.naming.named_by else best.naming
     lines += [
         *_naming_lines(naming, files, root, store),
@@ -151,33 +143,3 @@ def draft_recipe(images: Path, sheet: Path | None, folder: Path, answers: Answer
     lines += ["", "[models.resnet]", 'backbone = "resnet18.a1_in1k"  # any timm name, or "facebook/dinov2-small"']
     lines += task_lines(table.drop(columns=[*{*best.titles, *roles.values()}]), naming.filmed)
     return "\n".join([*lines, ""])
-
-
-def init(
-    images: Path,
-    output: Path,
-    sheet: Path | None = None,
-    encoding: str = "utf-8-sig",
-    *,
-    layout: Layout | None = None,
-    pattern: str | None = None,
-    worksheet: str | None = None,
-    embryo: str | Sequence[str] = (),
-    patient: str | None = None,
-    donor: str | None = None,
-    cycle: str | None = None,
-    age: str | None = None,
-) -> None:
-    """Writes a short commented recipe to start from. It never replaces a file.
-
-    The keyword arguments answer what the files leave open. A column may be "none".
-    """
-    from embryoflow.pipelines.commands.init.recipe import Answers
-
-    if (output := Path(output)).exists():
-        raise EmbryoflowError(f"{output} is there already. Remove it, or choose another name.")
-    roles = _stated(patient=patient, donor=donor, cycle=cycle, age=age)
-    answers = Answers(encoding, layout, pattern, worksheet, [embryo] if isinstance(embryo, str) else embryo, roles)
-    text = draft_recipe(Path(images), sheet and Path(sheet), output.parent, answers)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text(text, "utf-8")

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import pandas as pd
 
-from embryoflow.components.ingest.embryos import AGES, NO_DONOR, ids
-from embryoflow.components.ingest.families import DATE
+from embryoflow.components.ingest.people.embryos import AGES, NO_DONOR, ids
+from embryoflow.components.ingest.people.families import DATE
 from embryoflow.shared.data.text import number, plain
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.patients.identity import identity
@@ -75,7 +75,7 @@ def _could_be_ids(values: pd.Series) -> bool:
 
 
 def _could_be_patients(title: str, values: pd.Series) -> bool:
-    """A "Hospital ID" with few values names the hospital."""
+    """Tells whether there are enough values: a "Hospital ID" with few names the hospital."""
     most_rows = 30 if has_word(title, WORDS["patient"]) else 10
     return values.nunique() > max(1, len(values) / most_rows)
 
@@ -140,7 +140,7 @@ def candidates(role: str, table: pd.DataFrame) -> list[str]:
 
 
 def _is_plainly_patients(title: str, values: pd.Series) -> bool:
-    """Small numbers and words under an unknown title might as well be a count or a diagnosis."""
+    """Tells whether there is no doubt: small numbers under an unknown title might as well be a count."""
     coded = values.str.fullmatch(r"\d{5,}|\S*[^\W\d]\D*\d+\S*").mean() > 0.9
     return bool(is_titled(title, "patient") or has_word(title, ID_WORDS) or coded)
 

@@ -42,7 +42,7 @@ def _is_id_or_date(title: str, values: pd.Series) -> bool:
 
 
 def _is_learnable(values: pd.Series, rows: int) -> bool:
-    """A task on a handful of values would stop the whole run."""
+    """Tells whether there are enough values: a task on a handful would stop the whole run."""
     others = len(values) - values.map(plain).value_counts().iloc[0]
     return bool(len(values) >= min(40, rows / 2) and others >= min(8, rows // 4))
 

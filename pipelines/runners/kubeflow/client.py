@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
@@ -13,12 +13,12 @@ from kfp import Client
 from kfp_server_api import ApiException
 from urllib3.exceptions import HTTPError
 
-from embryoflow.pipelines.config.site import Kubeflow, Site
 from embryoflow.pipelines.engine.runs import Run, Submission
-from embryoflow.pipelines.graph import Node
 from embryoflow.pipelines.runners.kubeflow.pipeline import compile_pipeline
+from embryoflow.pipelines.runners.kubeflow.settings import Cluster
+from embryoflow.pipelines.runners.runner import SiteSettings
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.storage.store import CA_FILE
+from embryoflow.shared.storage.common import CA_FILE
 
 TOKEN = "KFP_TOKEN"
 ENDS = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
@@ -26,8 +26,8 @@ SECONDS_BETWEEN_LOOKS = 5
 
 
 @contextmanager
-def _client(cluster: Kubeflow) -> Iterator[Client]:
-    """Quiet, and with errors in the user's words."""
+def _client(cluster: Cluster) -> Iterator[Client]:
+    """Yields a client that prints nothing, and puts its errors in the user's words."""
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stdout(io.StringIO()):
             token, ca = os.environ.get(TOKEN), os.environ.get(CA_FILE)
@@ -39,20 +39,23 @@ def _client(cluster: Kubeflow) -> Iterator[Client]:
         raise EmbryoflowError(f"Kubeflow Pipelines did not answer at {cluster.host}: {error}") from None
 
 
-def submit(run: Run, nodes: Sequence[Node], site: Site, name: str | None) -> Submission:
-    assert site.kubeflow
-    cluster, title = site.kubeflow, run.plan.recipe.get("name", "study")
+def submit(run: Run, cluster: Cluster, site: SiteSettings, name: str | None) -> Submission:
     with tempfile.TemporaryDirectory(prefix="embryoflow-") as folder, _client(cluster) as client:
-        compile_pipeline(nodes, site, package := Path(folder, "pipeline.yaml"), title, run_id=run.id)
+        compile_pipeline(
+            run.pending(), cluster, site, package := Path(folder, "pipeline.yaml"), run.title, run_id=run.id
+        )
         experiment = client.create_experiment(cluster.experiment, namespace=cluster.namespace)
         started = client.run_pipeline(
-            experiment.experiment_id, name or f"{title} {run.id}", str(package), service_account=cluster.service_account
+            experiment.experiment_id,
+            name or f"{run.title} {run.id}",
+            str(package),
+            service_account=cluster.service_account,
         )
     return Submission(id=started.run_id, url=f"{cluster.host.rstrip('/')}/#/runs/details/{started.run_id}")
 
 
-def wait(submission: Submission, cluster: Kubeflow, after_each_look: Callable[[], None]) -> str:
-    """The state in which the run ended."""
+def wait(submission: Submission, cluster: Cluster, after_each_look: Callable[[], None]) -> str:
+    """Polls the run until it ends, and returns its last state."""
     while True:
         with _client(cluster) as client:
             state = client.get_run(submission.id).state

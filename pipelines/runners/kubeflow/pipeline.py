@@ -7,14 +7,14 @@ from typing import Any
 
 from kfp import compiler, dsl, kubernetes
 
-from embryoflow.pipelines.config.site import Kubeflow, Pod, Site
-from embryoflow.pipelines.engine.execute import image_of
 from embryoflow.pipelines.engine.runs import step_arguments
 from embryoflow.pipelines.graph import Node, component_of
 from embryoflow.pipelines.runners.kubeflow import trainjob
-from embryoflow.pipelines.runners.kubeflow.preflight import store_for_pods
+from embryoflow.pipelines.runners.kubeflow.settings import Cluster, Pod
+from embryoflow.pipelines.runners.runner import SiteSettings
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.storage.store import CA_FILE, CREDENTIALS, Store
+from embryoflow.shared.storage.common import CA_FILE, CREDENTIALS
+from embryoflow.shared.storage.store import Store
 
 
 def _literal(json: str) -> str:
@@ -23,7 +23,7 @@ def _literal(json: str) -> str:
 
 
 def _container(node: Node, image: str, store: Store, run_id: str, options: list[str]) -> dsl.PipelineTask:
-    """The run's id is a parameter, since KFP's backend fills in its job's id only there."""
+    """Makes a step's task. The run's id is a parameter, since KFP fills in its job's id only there."""
 
     def step(run: str) -> dsl.ContainerSpec:
         return dsl.ContainerSpec(image, ["embryoflow"], [*step_arguments(node.name, run, store), *options])
@@ -37,7 +37,7 @@ def _container(node: Node, image: str, store: Store, run_id: str, options: list[
     return dsl.container_component(function)(run=run_id)
 
 
-def _connect(task: dsl.PipelineTask, cluster: Kubeflow) -> None:
+def _connect(task: dsl.PipelineTask, cluster: Cluster) -> None:
     if cluster.credentials:
         kubernetes.use_secret_as_env(task, cluster.credentials, {name: name for name in CREDENTIALS})
     if cluster.ca:
@@ -65,26 +65,32 @@ def _place(task: dsl.PipelineTask, pod: Pod) -> None:
         kubernetes.add_toleration(task, toleration.key, toleration.operator, toleration.value, toleration.effect)
 
 
-def _task(node: Node, site: Site, run_id: str, options: list[str]) -> dsl.PipelineTask:
-    if not site.kubeflow:
-        return _container(node, image_of(node, site), store_for_pods(site), run_id, options)
-    pod, image = site.kubeflow.pod(node.name), image_of(node, site)
+def _task(node: Node, cluster: Cluster | None, site: SiteSettings, run_id: str, options: list[str]) -> dsl.PipelineTask:
+    if not cluster:
+        return _container(node, site.images.of(node), site.located_store, run_id, options)
+    pod, image = cluster.pod(node.name), site.images.of(node)
     if component_of(node).distributed:
         if pod.gpus not in (0, site.resources.processes):
             raise EmbryoflowError(f"{node.name} asks for {pod.gpus} GPUs a node: set `resources.processes` to that.")
         if site.resources.nodes > 1:  # this pod only follows the job, so it holds no GPU
-            options = [*options, "--trainjob", _literal(trainjob.template(site, pod).model_dump_json())]
-            pod, image = site.kubeflow.pod(None), site.images.light
-    task = _container(node, image, store_for_pods(site), run_id, options)
-    _connect(task, site.kubeflow)
+            options = [*options, "--trainjob", _literal(trainjob.template(cluster, site, pod).model_dump_json())]
+            pod, image = cluster.pod(None), site.images.light
+    task = _container(node, image, cluster.store_for_pods(site), run_id, options)
+    _connect(task, cluster)
     _place(task, pod)
     return task
 
 
 def compile_pipeline(
-    nodes: Sequence[Node], site: Site, output: Path, title: str, run_id: str | None = None, order: str | None = None
+    nodes: Sequence[Node],
+    cluster: Cluster | None,
+    site: SiteSettings,
+    output: Path,
+    title: str,
+    run_id: str | None = None,
+    order: str | None = None,
 ) -> None:
-    """Either of a run that is in the store, or with the `order` from which its first steps make one.
+    """Writes the pipeline of a run that is in the store, or with the `order` from which its first steps make one.
 
     A step that is not among the nodes is taken to be finished.
     """
@@ -93,7 +99,7 @@ def compile_pipeline(
         tasks: dict[str, dsl.PipelineTask] = {}
         for node in nodes:
             ordering = ["--order", _literal(order)] if order and not node.needs else []
-            task = _task(node, site, run_id or dsl.PIPELINE_JOB_ID_PLACEHOLDER, ordering)
+            task = _task(node, cluster, site, run_id or dsl.PIPELINE_JOB_ID_PLACEHOLDER, ordering)
             before = [tasks[step] for step in node.needs if step in tasks]
             tasks[node.name] = task.set_display_name(node.name).set_caching_options(False).after(*before)
 

@@ -9,10 +9,11 @@ from kubernetes import client, config
 from urllib3 import Retry
 from urllib3.exceptions import HTTPError
 
-from embryoflow.pipelines.config.site import SECONDS_TO_STOP, Pod, Site
+from embryoflow.pipelines.runners.kubeflow.settings import Cluster, Pod
+from embryoflow.pipelines.runners.runner import SECONDS_TO_STOP, SiteSettings
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.storage.artifact import Record, digest
-from embryoflow.shared.storage.store import CA_FILE, CREDENTIALS
+from embryoflow.shared.storage.common import CA_FILE, CREDENTIALS
 
 GROUP, VERSION, PLURAL = "trainer.kubeflow.org", "v1alpha1", "trainjobs"
 GPU = "nvidia.com/gpu"
@@ -32,9 +33,7 @@ def _stated(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value}
 
 
-def template(site: Site, pod: Pod) -> Template:
-    assert site.kubeflow
-    cluster = site.kubeflow
+def template(cluster: Cluster, site: SiteSettings, pod: Pod) -> Template:
     volumes: dict[str, dict[str, Any]] = {"/dev/shm": {"emptyDir": {"medium": "Memory"}}}
     volumes |= {mount: {"persistentVolumeClaim": {"claimName": claim}} for claim, mount in cluster.volumes.items()}
     environment: list[dict[str, Any]] = [
@@ -86,7 +85,7 @@ class TrainJob:
         self.api = client.CustomObjectsApi(client.ApiClient(settings))
 
     def _conditions(self) -> dict[str, str] | None:
-        """Those that hold, with their messages; None if there is no such job."""
+        """Returns the conditions that hold, with their messages, or None if there is no such job."""
         try:
             job = self.api.get_namespaced_custom_object(*self.place, self.name, _request_timeout=60)
         except client.ApiException as error:
@@ -117,7 +116,7 @@ class TrainJob:
             raise EmbryoflowError(f"The TrainJob {self.name} was deleted before it finished.")
         self._delete()
 
-    def see_through(self) -> None:
+    def run(self) -> None:
         """Creates the job or takes it up, and returns once it is complete. An interruption deletes it."""
         try:
             self._follow()

@@ -15,7 +15,7 @@ from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError
-from tests.support import box_iou, command, drawn, drawn_jpeg, run_here, table, write
+from tests.support import box_iou, command, drawn, drawn_jpeg, run_in_process, table, write
 
 BOX = ["x0", "y0", "x1", "y1"]
 CHANGES = {
@@ -103,15 +103,15 @@ def test_a_speck_does_not_win_by_being_rounder():
 
 
 def test_the_crops_do_not_depend_on_the_number_of_shards(study):
-    whole = run_here("study.toml", until="pretrain")
-    sharded = run_here("study.toml", Site(resources={"shards": 2}), until="pretrain")
+    whole = run_in_process("study.toml", until="pretrain")
+    sharded = run_in_process("study.toml", Site(resources={"shards": 2}), until="pretrain")
     assert len(whole.artifact(("crop",), "crops").names) > 2
     assert sharded.artifact(("crop-0", "crop-1"), "crops").digest == whole.artifact(("crop",), "crops").digest
-    assert sharded.ending("pretrain-mae").status == "cached"
+    assert sharded.status("pretrain-mae").status == "cached"
 
 
 def test_the_command_and_a_run_find_the_same_boxes(study, tmp_path):
-    run = run_here("study.toml", until="crop")
+    run = run_in_process("study.toml", until="crop")
     api.crop(study / "north/images", tmp_path, pattern="{embryo}/{frame}_{hours}h_{focal}")
     alone = pd.read_csv(tmp_path / "crops.csv", index_col="path")
     paths = [str(Path(path).relative_to(study / "north/images")) for path in table(run, "ingest", "frames")["path"]]
@@ -145,7 +145,7 @@ def test_erlichs_measures_match_a_hand_worked_case():
 )
 def test_each_papers_segmenter_learns_from_masks(study, method, size, losses):
     settings = [f"method={method}", f"size={size}", "pretrained=false", "epochs=6"]
-    run = run_here("study.toml", overrides=[f"segment.{setting}" for setting in settings], until="segment")
+    run = run_in_process("study.toml", overrides=[f"segment.{setting}" for setting in settings], until="segment")
     measured = json.loads(run.artifact(("segment",), "measures").read())
     assert list(measured) == losses
     assert all(figures["auc"] > 0.9 for figures in measured.values())

@@ -1,26 +1,28 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+import timm
 import torch
 from scipy.spatial.distance import cdist
 from sklearn.metrics import log_loss
 
 from embryoflow.components.finetune import visualize
 from embryoflow.components.finetune.model import TaskModel, TaskModelConfig
-from embryoflow.components.finetune.predictions import witness_pairs
 from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.pipelines import api
 from embryoflow.pipelines.config.presets import PRESETS
-from embryoflow.pipelines.config.recipe import RECIPES, ModelEntry, load_recipe
+from embryoflow.pipelines.config.recipe import RECIPES, load_recipe
+from embryoflow.pipelines.config.schema import ModelEntry
 from embryoflow.pipelines.graph import project
-from embryoflow.shared.models import encoders, segmentation
 from embryoflow.shared.models.weights import Model
 from embryoflow.shared.settings import Search
-from embryoflow.shared.tasks.task import Task
+from embryoflow.shared.tasks.kinds import parse_task
 from embryoflow.shared.training import features
 from embryoflow.shared.training.devices import device
 from embryoflow.shared.training.losses import dice_and_bce, log_cosh, semi_hard_triplet, smoothed_bce
-from tests.support import run_here, table
+from tests.support import run_in_process, table
 
 # Sizes that a test can afford; every other part of a preset is as shipped.
 VIT = {"backbone": "vit_large_patch16_224", "args": {"depth": 4, "embed_dim": 64}}
@@ -30,12 +32,11 @@ SHRUNK = {
     "swin": {"backbone": "swin_large_patch4_window7_224", "args": {"embed_dim": 24}},
     "ijepa": {"backbone": "vit_huge_patch14_gap_224", "args": {"depth": 2}, "size": 56},
 }
-NUMBER = Task(kind="regression", column="x")
+NUMBER = parse_task({"kind": "regression", "column": "x"})
 
 
-def learner_of(model, task, blocks=1):
-    load = segmentation.load_encoder if task.kind == "components" else encoders.load
-    architecture, network = load(model, model.folder())
+def task_model(model, task, blocks=1):
+    architecture, network = task.load_encoder(model, Path(model.backbone) if model.from_outside else None)
     return TaskModel.of(
         TaskModelConfig(task=task, model=model, architecture=architecture, blocks=blocks, scale=1, folds=1), network
     )
@@ -53,7 +54,7 @@ def preset_cases():
         ("mae", "components"),
         ("mae", "score_video"),
     ]
-    return [pytest.param(name, project(Task, femi.tasks[task]), id=f"{name} on {task}") for name, task in cases]
+    return [pytest.param(name, femi.tasks[task].task, id=f"{name} on {task}") for name, task in cases]
 
 
 @pytest.mark.parametrize(("preset", "task"), preset_cases())
@@ -72,19 +73,27 @@ def test_every_preset_takes_a_training_step(preset, task, tmp_path):
         SamModel(SamConfig(vision_config=vision, prompt_encoder_config={"image_size": 64})).save_pretrained(tmp_path)
         entry |= {"backbone": str(tmp_path), "pretrained": True}
     written = ModelEntry.model_validate(entry)
-    learner = learner_of(project(Model, written), task, written.blocks[0] if written.blocks else 1)
-    frames = 3 if written.view == "planes" else task.length if task.video else 1
+    built = task_model(project(Model, written), task, written.blocks[0] if written.blocks else 1)
+    frames = 3 if written.view == "planes" else task.clip_length or 1
     images, ages = torch.rand(2, frames, 64, 64, device=device()), torch.tensor([30.0, 40.0], device=device())
     target = (images.expand(-1, 3, -1, -1) > 0.3).float() if task.kind == "components" else ages / 10 - 3
-    model = learner.build().train()
+    model = built.build().train()
     optimizer, seen = torch.optim.Adam(model.parameters(), 1e-4), []
     for _ in range(3):
-        loss = learner.loss(model(learner.frozen(images), ages), target, Search())
+        loss = built.task.loss(model(built.frozen(images), ages), target, Search())
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         seen.append(loss.item())
     assert seen[-1] < seen[0]
+
+
+def test_every_preset_names_weights_that_timm_lists():
+    outside = [model.backbone for name in PRESETS if (model := ModelEntry(preset=name)).from_outside]
+    tagged = [name for name in outside if "/" not in name]
+    assert len(tagged) > 5
+    assert set(tagged) <= set(timm.list_pretrained())
+    assert all(timm.get_pretrained_cfg(name).hf_hub_id == f"timm/{name}" for name in tagged)
 
 
 def test_losses_match_independent_references():
@@ -111,17 +120,17 @@ def test_the_triplet_loss_matches_a_plain_loop():
 
 
 def test_an_untrained_head_answers_the_training_mean_and_frozen_statistics_stay_frozen():
-    learner = learner_of(Model(backbone="test_resnet", pretrained=False, size=32), NUMBER)
-    before = {name: value.clone() for name, value in learner.backbone.trunk.state_dict().items()}
-    output = learner.build(3.5).train()(learner.frozen(torch.rand(4, 1, 32, 32, device=device())), None)
-    assert learner.answer(output).tolist() == [3.5] * 4
-    torch.testing.assert_close(learner.backbone.trunk.state_dict(), before, atol=0, rtol=0)
+    built = task_model(Model(backbone="test_resnet", pretrained=False, size=32), NUMBER)
+    before = {name: value.clone() for name, value in built.encoder.backbone.trunk.state_dict().items()}
+    output = built.build(3.5).train()(built.frozen(torch.rand(4, 1, 32, 32, device=device())), None)
+    assert built.task.decode(output).tolist() == [3.5] * 4
+    torch.testing.assert_close(built.encoder.backbone.trunk.state_dict(), before, atol=0, rtol=0)
 
 
 def test_witnessing_pairs_are_balanced_and_stay_within_their_dish():
     scored = pd.DataFrame({"part": "test", "cohort": "c", "dish": [*"aabbbc"], "embryo": range(6)})
     dishes = np.eye(3)[[0, 0, 1, 1, 1, 2]]
-    pairs = witness_pairs(scored, np.stack([dishes, dishes], axis=1))
+    pairs = parse_task({"kind": "witnessing"}).test_predictions(scored, np.stack([dishes, dishes], axis=1))
     assert pairs.groupby(["group", "target"]).size().tolist() == [6, 6, 5, 5]
     assert (pairs["prediction"][pairs["group"] == "same dish"] == 1).all()
 
@@ -129,22 +138,22 @@ def test_witnessing_pairs_are_balanced_and_stay_within_their_dish():
 @pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
 def test_score_cam_points_at_what_a_model_has_learned_to_look_for(name):
     torch.manual_seed(0)
-    learner = learner_of(Model(backbone=name, pretrained=False, size=128), NUMBER, "all")
-    images, model = 0.2 * torch.rand(16, 1, 128, 128, device=device()), learner.build()
+    built = task_model(Model(backbone=name, pretrained=False, size=128), NUMBER, "all")
+    images, model = 0.2 * torch.rand(16, 1, 128, 128, device=device()), built.build()
     images[::2, :, 64:96, 32:64] = 1
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
     for _ in range(15):
         optimizer.zero_grad()
-        learner.loss(model(learner.frozen(images), None), 5 * images[:, 0, 70, 40].round(), Search()).backward()
+        built.task.loss(model(built.frozen(images), None), 5 * images[:, 0, 70, 40].round(), Search()).backward()
         optimizer.step()
-    heat = visualize.score_cam(model.eval(), learner.backbone, images[0, 0], torch.zeros(1))
+    heat = visualize.score_cam(model.eval(), built.encoder.backbone, images[0, 0], torch.zeros(1))
     assert heat[64:96, 32:64].mean() > 1.5 * heat.mean()
 
 
 def test_stored_streamed_and_recomputed_features_give_the_same_predictions(study, monkeypatch):
     def predictions(name):
         return table(
-            run_here(
+            run_in_process(
                 "study.toml",
                 overrides=[f"tasks.{name}={{kind='regression', column='TE', hours=112}}"],
                 until=f"finetune-{name}",
@@ -161,7 +170,7 @@ def test_stored_streamed_and_recomputed_features_give_the_same_predictions(study
 
 
 def test_the_grid_is_decided_by_validation_loss(study):
-    run = run_here(
+    run = run_in_process(
         "study.toml",
         overrides=["finetune.rate=[1e-5, 1e-2]", "finetune.blocks=[0, 1]"],
         until="finetune-expansion",
@@ -182,9 +191,9 @@ def test_three_planes_with_softmax_and_age_alone_run_and_score(study, tmp_path):
         "tasks={stage={kind='stage', stages=['t2', 't8', 'tSB'], stage_times=true, per_stage=12, models='planes'}}",
         "tasks.icm={kind='regression', column='ICM', hours=112, models='age'}",
     ]
-    folder = api.export(run_here("study.toml", overrides=overrides), tmp_path).parent
+    folder = api.export(run_in_process("study.toml", overrides=overrides), tmp_path).parent
     predicted = pd.read_parquet(folder / "predictions.parquet").query("part == 'test'")
     for model, key in (("stage/planes", ["embryo", "sample"]), ("icm/age", ["embryo"])):
         expected = predicted[predicted["task"] + "/" + predicted["model"] == model].groupby(key)["prediction"].mean()
         scores = api.score(folder / "models" / model, "north/images", "sheet.csv").set_index(key)["prediction"]
-        assert np.isclose(scores[expected.index], expected, atol=0.02).mean() > 0.9  # a near tie can flip a class
+        np.testing.assert_allclose(scores[expected.index], expected, atol=0.02)

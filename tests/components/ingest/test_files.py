@@ -14,7 +14,7 @@ from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.frames import video
 from embryoflow.shared.frames.reader import read_frame
-from tests.support import blastocyst, run_here, run_in, table, worked, write, write_stills
+from tests.support import blastocyst, run_in, run_in_process, table, worked, write, write_stills
 
 HOURLY = "start_hours = 1\ninterval_minutes = 60\n"
 
@@ -134,11 +134,11 @@ def test_the_store_and_results_below_the_images_are_not_images(tmp_path):
     write_stills(tmp_path, [f"e{number}00" for number in range(20)])
     recipe = write(tmp_path / "study.toml", '[[sources]]\nname = "a"\nimages = "."\n[split]\nfolds = 2\n')
     site = api.Site(store=str(tmp_path / "store"))
-    api.export(run_here(recipe, site), tmp_path / "results")
+    api.export(run_in_process(recipe, site), tmp_path / "results")
     api.crop(tmp_path, tmp_path / "cropped")
-    assert not worked(run_here(recipe, site))
+    assert not worked(run_in_process(recipe, site))
     write_stills(tmp_path / "results", ["mine"], 50)
-    assert len(table(run_here(recipe, site, until="ingest"), "ingest", "frames")) == 21
+    assert len(table(run_in_process(recipe, site, until="ingest"), "ingest", "frames")) == 21
 
 
 def test_a_wildcard_may_hide_days_but_not_patients(tmp_path):

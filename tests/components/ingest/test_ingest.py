@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from embryoflow.components.ingest.left_out import LeftOut
-from embryoflow.components.ingest.run import read_sources
+from embryoflow.components.ingest.sources import read_sources
 from embryoflow.components.ingest.spec import IngestSettings
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError
@@ -27,7 +27,7 @@ def ingest(folder, files=(), sheet=None, used=(), left=None, **source):
             "columns": COLUMNS,
         } | source
     sources = [{"name": "clinic", "images": str(folder / "images")} | source]
-    return read_sources(IngestSettings(sources=sources, columns=used), Store("/"), left or LeftOut())
+    return read_sources(IngestSettings(sources=sources, columns=used), str, {}, Store("/"), left or LeftOut())
 
 
 def stills(folder, sheet=None, **options):
@@ -168,7 +168,9 @@ def test_real_folders_and_the_workbook_read_as_they_are(real_data):
             "columns": {"embryo": "File Name"},
         }
     )
-    intake = read_sources(IngestSettings(sources=sources, columns=["Expansion"]), Store("/"), left := LeftOut())
+    intake = read_sources(
+        IngestSettings(sources=sources, columns=["Expansion"]), str, {}, Store("/"), left := LeftOut()
+    )
     counts = intake.frames.merge(intake.embryos).groupby("cohort")["embryo"].agg(["nunique", "size"])
     assert counts.T.to_dict("list") == {
         "nantes": [7, 345],
@@ -201,7 +203,7 @@ def test_an_embryo_with_no_patient_takes_its_namesakes(tmp_path):
         {"name": "films", "images": f"{tmp_path}/films"},
         {"name": "stills", "images": f"{tmp_path}/stills"} | sheet,
     ]
-    embryos = read_sources(IngestSettings(sources=sources), Store("/"), LeftOut()).embryos
+    embryos = read_sources(IngestSettings(sources=sources), str, {}, Store("/"), LeftOut()).embryos
     assert embryos[["embryo", "patient"]].to_numpy().tolist() == [["films/7b", "p1"], ["stills/7b", "p1"]]
 
 

@@ -6,18 +6,17 @@ from safetensors.torch import load_file, save_file
 from transformers import ViTMAEForPreTraining
 
 from embryoflow.components.pretrain.loop import rate_at
-from embryoflow.components.pretrain.objectives import ijepa
+from embryoflow.components.pretrain.objectives import build_objective, ijepa
 from embryoflow.components.pretrain.objectives.objective import random_resized_crop
-from embryoflow.components.pretrain.run import build
 from embryoflow.components.pretrain.spec import PretrainSettings
-from embryoflow.components.pretrain.tuning import tune
+from embryoflow.components.pretrain.tuning import apply_compile
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.models.backbone import load_backbone
 from embryoflow.shared.models.huggingface import from_huggingface, to_huggingface
 from embryoflow.shared.models.weights import Model, find
 from embryoflow.shared.training.devices import autocast, device
 from embryoflow.shared.training.features import as_images
-from tests.support import run_here, table
+from tests.support import run_in_process, table
 
 TINY = PretrainSettings(
     backbone="test_vit",
@@ -28,6 +27,10 @@ TINY = PretrainSettings(
     decoder_depth=2,
     decoder_heads=2,
 )
+
+
+def build(settings):
+    return build_objective(settings, find(settings.backbone) if settings.from_outside else None)
 
 
 def gradients_by_our_names(peer, folder):
@@ -54,7 +57,14 @@ def test_loss_and_gradients_match_transformers(normalize, tmp_path):
         assert (gradient - theirs[name]).norm() <= 1e-3 * theirs[name].norm(), name
 
 
-def test_a_tuned_objective_in_bfloat16_has_the_gradients_of_a_plain_one_in_float32():
+def test_a_compiled_objective_in_bfloat16_has_the_gradients_of_a_plain_one_in_float32(monkeypatch):
+    """Without a GPU, the same graphs are captured, and run with no C++ compiler."""
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("inductor" if device().type == "cuda" else "aot_eager")(graph, inputs)
+
     images, noise = torch.rand(8, 64, 64, device=device()), torch.rand(8, 16, device=device())
 
     def gradients(objective, precision):
@@ -63,9 +73,12 @@ def test_a_tuned_objective_in_bfloat16_has_the_gradients_of_a_plain_one_in_float
         loss.backward()
         return torch.cat([it.grad.flatten() for name, it in objective.named_parameters() if "attn.qkv" in name])
 
-    tune(tuned := build(TINY).to(device()), "bfloat16")
     expected = gradients(build(TINY).to(device()), "float32")
-    assert (gradients(tuned, "bfloat16") - expected).norm() < 0.03 * expected.norm()
+    monkeypatch.setattr("embryoflow.components.pretrain.tuning.device", lambda: torch.device("cuda"))
+    apply_compile(compiled := build(TINY).to(device()), "bfloat16")
+    with torch.compiler.set_stance(force_backend=backend):
+        assert (gradients(compiled, "bfloat16") - expected).norm() < 0.03 * expected.norm()
+    assert len(graphs) == 3  # one for the encoder's blocks, one for the decoder's, and the loss
 
 
 def test_an_export_loads_in_transformers_and_timm_and_back_here(tmp_path):
@@ -124,7 +137,7 @@ def test_ijepas_context_never_holds_a_target():
 )
 def test_other_objectives_train_without_collapse_and_fine_tune(study, tmp_path, settings):
     overrides = [f"pretrain.mae={{{settings}, pretrained=false, size=32, epochs=8, warmup=1, rate=1e-3, batch=30}}"]
-    run = run_here(
+    run = run_in_process(
         "study.toml",
         overrides=[*overrides, "finetune.epochs=20", "finetune.rate=1e-2"],
         until="finetune-expansion",
@@ -143,7 +156,7 @@ def test_other_objectives_train_without_collapse_and_fine_tune(study, tmp_path, 
 def test_smaller_pretraining_sets_are_nested(study):
     from embryoflow.components.pretrain.frames import embryo_roles
 
-    split = table(run_here("study.toml", until="split"), "split", "split")
+    split = table(run_in_process("study.toml", until="split"), "split", "split")
     quarter, half, whole = (embryo_roles(split, PretrainSettings(fraction=share)) for share in (0.25, 0.5, 1))
     assert set(quarter["train"]) < set(half["train"]) < set(whole["train"])
     assert quarter["validation"].equals(whole["validation"])

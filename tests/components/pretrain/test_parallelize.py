@@ -7,19 +7,18 @@ import pytest
 import torch
 from safetensors.torch import load
 
-from embryoflow.components.pretrain import run as pretrain
 from embryoflow.components.pretrain import trainer
 from embryoflow.components.pretrain.checkpoint import Checkpoint
 from embryoflow.components.pretrain.parallelize import Ranks
-from embryoflow.components.pretrain.stream import Stream
+from embryoflow.components.pretrain.stream import FrameStream
 from embryoflow.pipelines.config.site import Site
 from embryoflow.pipelines.engine import execute
 from embryoflow.pipelines.engine.cache import KeyedStep
 from embryoflow.pipelines.engine.runs import step_arguments
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.settings import Resources
-from tests.components.test_pretrain_models import TINY
-from tests.support import EMBRYOFLOW, on_nodes, run_here, table
+from tests.components.pretrain.test_objectives import TINY, build
+from tests.support import EMBRYOFLOW, on_nodes, run_in_process, table
 
 STEP = "pretrain-mae"
 LONGER = ["pretrain.mae.epochs=6", "pretrain.mae.batch=31"]
@@ -28,7 +27,7 @@ LONGER = ["pretrain.mae.epochs=6", "pretrain.mae.batch=31"]
 def planned(minio, **resources):
     """A run whose next step is pretraining, to be done anew."""
     site = Site(store="s3://study/ranks", endpoint=minio, resources={"precision": "float32"} | resources)
-    run = run_here("study.toml", site, LONGER, until="select")
+    run = run_in_process("study.toml", site, LONGER, until="select")
     return run.create(run.store, run.plan.model_copy(update={"forced": [STEP]}), run.id)
 
 
@@ -98,7 +97,7 @@ def test_a_checkpoint_of_two_sharded_ranks_resumes_on_one(study, minio, uninterr
     wait_for_checkpoint(run, processes := start(run, nodes=2))
     processes[0].terminate()
     assert 0 not in finish(processes)
-    assert "a checkpoint holds step" in run.ending(STEP).error
+    assert "a checkpoint holds step" in run.status(STEP).error
     execute.execute(run := planned(minio), run.node(STEP))
     assert run.manifest(STEP).counts["resumed at step"] > 0
     assert_agree(run, uninterrupted)
@@ -107,11 +106,11 @@ def test_a_checkpoint_of_two_sharded_ranks_resumes_on_one(study, minio, uninterr
 def test_sigterm_saves_a_checkpoint_from_which_two_sharded_processes_go_on(study, minio, uninterrupted, monkeypatch):
     run, step, taken = planned(minio), trainer.Trainer.step, []
 
-    def terminated_at_the_fifth(self, pieces, rate):
+    def terminated_at_the_fifth(self, micro_batches, rate):
         taken.append(rate)
         if len(taken) == 5:
             signal.raise_signal(signal.SIGTERM)
-        return step(self, pieces, rate)
+        return step(self, micro_batches, rate)
 
     monkeypatch.setattr(trainer.Trainer, "step", terminated_at_the_fifth)
     with pytest.raises(EmbryoflowError, match="a checkpoint holds step 5"):
@@ -126,11 +125,15 @@ def test_sigterm_saves_a_checkpoint_from_which_two_sharded_processes_go_on(study
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint(study, monkeypatch):
     step, saved, save = trainer.Trainer.step, [], Checkpoint.save
     monkeypatch.setattr(
-        trainer.Trainer, "step", lambda self, pieces, rate: step(self, pieces, np.nan if len(saved) == 3 else rate)
+        trainer.Trainer,
+        "step",
+        lambda self, micro_batches, rate: step(self, micro_batches, np.nan if len(saved) == 3 else rate),
     )
     monkeypatch.setattr(Checkpoint, "save", lambda self, step: (save(self, step), saved.append(step)))
     with pytest.raises(EmbryoflowError, match="no longer finite"):
-        run_here("study.toml", Site(resources={"checkpoint_minutes": 1e-9}), ["pretrain.mae.seed=1"], until="pretrain")
+        run_in_process(
+            "study.toml", Site(resources={"checkpoint_minutes": 1e-9}), ["pretrain.mae.seed=1"], until="pretrain"
+        )
     kept = Checkpoint.load(saved[-1])
     assert kept.position.steps == 3
     assert all(value.isfinite().all() for value in kept.weights.values())
@@ -139,12 +142,12 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpo
 def test_early_stopping_restores_the_best_epoch(study, monkeypatch):
     losses, states = iter([3.0, 1.0, 2.0, 2.0, 0.0]), []
     monkeypatch.setattr(trainer.Trainer, "validate", lambda self, stream: states.append(self.weights()) or next(losses))
-    run = run_here("study.toml", overrides=["pretrain.mae.epochs=9", "pretrain.mae.patience=2"], until="pretrain")
+    run = run_in_process("study.toml", overrides=["pretrain.mae.epochs=9", "pretrain.mae.patience=2"], until="pretrain")
     assert len(states) == 4
     torch.testing.assert_close(weights(run)["norm.weight"], states[1]["encoder.norm.weight"], atol=0, rtol=0)
 
 
-class Addresses(Stream):
+class Addresses(FrameStream):
     def read(self, epoch, start, stop):
         return [(part, row) for part, rows in self.addresses(epoch, start, stop) for row in rows.tolist()]
 
@@ -155,11 +158,11 @@ def test_every_frame_is_seen_once_whatever_the_ranks_and_the_parts(world):
     stream = Addresses(None, rows.get, {part: len(own) for part, own in rows.items()}, seed=0)
     settings, seen, passes = TINY.model_copy(update={"batch": 40}), [], set()
     for rank in range(world):
-        reader = trainer.Trainer(pretrain.build(TINY), settings, Resources(device_batch=9), Ranks())
+        reader = trainer.Trainer(build(TINY), settings, Resources(device_batch=9), Ranks())
         reader.ranks = Ranks(rank, world)
-        pieces = [piece for batch in reader.batches(stream, 1, range(11)) for piece in batch]
-        seen += [address for piece in pieces for address in piece.images[: piece.size]]
-        passes.add(len(pieces))
+        micro_batches = [micro_batch for batch in reader.batches(stream, 1, range(11)) for micro_batch in batch]
+        seen += [address for micro_batch in micro_batches for address in micro_batch.images[: micro_batch.size]]
+        passes.add(len(micro_batches))
     assert sorted(seen) == [(part, row) for part, own in rows.items() for row in own]
     assert len(passes) == 1  # or a rank would wait for ever
     assert stream.read(1, 0, 401) != stream.read(2, 0, 401)

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from embryoflow.components.rank import pairs, pseudo_labels
 from embryoflow.components.rank.model import Ranker, head_count, head_of
 from embryoflow.components.rank.spec import RankSettings
-from embryoflow.components.smooth.integrate import at_hour, moving_average, theta
+from embryoflow.components.smooth.integrate import latest, moving_average, theta
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.models.backbone import load_backbone
 from embryoflow.shared.training.loop import shuffled_batches
 from embryoflow.shared.training.losses import soft_hinge
-from tests.support import run_here, table
+from tests.support import run_in_process, table
 
 SETTINGS = RankSettings(model={"backbone": "test_resnet", "pretrained": False, "size": 32})
 ROUNDS = "rounds.r={transferred='Transferred', sacs='Sacs', window=100, epochs=8, rounds=2, rate=3e-3}"
@@ -82,7 +82,7 @@ def test_the_moving_average_by_hand_and_at_any_frame_rate():
 @given(st.lists(st.floats(-5, 5), min_size=2, max_size=30), st.integers(0, 28))
 def test_a_score_at_an_hour_uses_no_later_frame(scores, cut):
     whole = film(30.0 + np.arange(len(scores)), scores)
-    seen = [at_hour(moving_average(frames, 0.05), 30 + cut)["score"].item() for frames in (whole, whole.head(cut + 1))]
+    seen = [latest(moving_average(frames, 0.05), 30 + cut)["score"].item() for frames in (whole, whole.head(cut + 1))]
     assert seen[0] == seen[1]
 
 
@@ -118,7 +118,7 @@ def test_a_teacher_that_yields_no_pair_stops_the_round(study):
     sheet = pd.read_csv("sheet.csv")
     sheet.assign(Age=np.nan).to_csv("sheet.csv", index=False)
     with pytest.raises(EmbryoflowError, match="no valid pair"):
-        run_here("study.toml", overrides=[ROUNDS], until="rank-r-mae-C")
+        run_in_process("study.toml", overrides=[ROUNDS], until="rank-r-mae-C")
 
 
 def test_the_ablation_trains_on_images_of_every_plane_and_scores_the_central_one(study):
@@ -130,7 +130,7 @@ def test_the_ablation_trains_on_images_of_every_plane_and_scores_the_central_one
         "rounds.r.epochs=1",
         "rounds.r.folds=2",
     ]
-    run = run_here("study.toml", overrides=overrides, until="smooth-r-mae-D")
+    run = run_in_process("study.toml", overrides=overrides, until="smooth-r-mae-D")
     boxes = table(run, "crop", "boxes").merge(table(run, "split", "split")).query("status == 'ok'")
     assert run.manifest("rank-r-mae-C").counts["frames"] == (boxes["part"] != "test").sum()  # each trains one fold
     assert len(table(run, "rank-r-mae-C", "scores")) == 2 * (boxes["focal"] == 0).sum()

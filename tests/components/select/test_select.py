@@ -5,11 +5,11 @@ import pytest
 from embryoflow.components.select.outcomes import groups
 from embryoflow.components.select.samples import task_samples
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.tasks.frames import task_frames
+from embryoflow.shared.tasks.frames import frames_at
+from embryoflow.shared.tasks.kinds import RegressionTask, StageTask, WitnessingTask
 from embryoflow.shared.tasks.labels import Label, read_label
 from embryoflow.shared.tasks.outcomes import Outcomes
 from embryoflow.shared.tasks.study import Study
-from embryoflow.shared.tasks.task import Task
 from tests.support import table
 
 
@@ -50,13 +50,13 @@ def test_gardner_grades_are_taken_apart_and_mapped_as_the_recipe_says():
 def test_the_nearest_frame_is_taken_within_the_tolerance_or_none():
     hours = [108, 109.6, 111, 107, 113, 96.5]
     central = pd.DataFrame({"embryo": [*"aaabba"], "hours": hours, "frame": range(6), "moment": range(6)})
-    image = task_frames(Task(kind="regression", column="x", hours=110), central, "t")
+    image = frames_at(RegressionTask(kind="regression", column="x", hours=110).timing, central, "t")
     assert image[["embryo", "frames"]].to_numpy().tolist() == [["a", [1]]]
-    assert task_frames(Task(kind="witnessing"), central, "t")["frames"].tolist() == [[5, 2]]
+    assert frames_at(WitnessingTask(kind="witnessing").timing, central, "t")["frames"].tolist() == [[5, 2]]
     with pytest.raises(EmbryoflowError, match="needs `hours` or `video`"):
-        task_frames(Task(kind="regression", column="x"), central, "t")
+        frames_at(RegressionTask(kind="regression", column="x").timing, central, "t")
     with pytest.raises(EmbryoflowError, match="interval_minutes"):
-        task_frames(Task(kind="witnessing"), central.assign(hours=np.nan), "t")
+        frames_at(WitnessingTask(kind="witnessing").timing, central.assign(hours=np.nan), "t")
 
 
 def test_kid_labels_follow_the_embryos_transferred_and_the_sacs_seen():
@@ -79,8 +79,8 @@ def test_frames_beside_a_blank_stage_time_get_no_stage():
     central = pd.DataFrame([(it, hour) for it in embryos for hour in (15, 25, 35)], columns=["embryo", "hours"])
     central = central.assign(frame=central.index, moment=central["hours"], hours=central["hours"].astype(float))
     subjects = pd.DataFrame({"embryo": embryos, "patient": embryos, "part": "fold0", "cycle": None})
-    task = Task(kind="stage", stages=["t2", "t4", "tB"], stage_times=True, per_stage=99)
-    samples, funnel = task_samples("t", task, Study(subjects, central, sheet, None, None), None)
+    task = StageTask(kind="stage", stages=["t2", "t4", "tB"], stage_times=True, per_stage=99)
+    samples, funnel = task_samples("t", task, Study(subjects, central, sheet, None, None))
     staged = samples.groupby("embryo")[["hours", "target"]].apply(lambda it: dict(it.to_numpy().tolist())).to_dict()
     assert staged == {"e0": {15: 0, 25: 1, 35: 2}, "e1": {35: 2}, "e2": {15: 0}}
     assert funnel.lost == {"stage times that are out of order": 1}

@@ -1,3 +1,5 @@
+import shutil
+
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -7,7 +9,7 @@ from embryoflow.components.split.run import assign
 from embryoflow.components.split.spec import SplitSettings
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.storage.store import Store
-from tests.support import write
+from tests.support import run_in, table, write, write_stills
 
 
 def parts(patients, external=(), **settings):
@@ -25,6 +27,20 @@ def numbered(count):
 @given(st.integers(0, 10**6), st.integers(1, 200))
 def test_adding_patients_moves_no_one(seed, added):
     assert parts(numbered(100 + added), seed=seed)[:100] == parts(numbered(100), seed=seed)
+
+
+def test_a_new_copy_of_a_picture_joins_its_original_and_moves_no_one_else(tmp_path):
+    def split():
+        return table(run_in(tmp_path, "", until="split"), "split", "split").set_index("embryo")["part"]
+
+    folder = write_stills(tmp_path / "a", [f"{number}00" for number in range(1, 41)])
+    before = split()
+    originals = before.drop_duplicates().index  # one of each part
+    for number, original in enumerate(originals):
+        shutil.copy(folder / f"{original}.png", folder / f"copy{'abc'[number] * 3}x.png")
+    after = split()
+    assert after[originals].tolist() == after[after.index.str.startswith("copy")].tolist()
+    assert after[before.index].drop(originals).equals(before.drop(originals))
 
 
 def test_the_shares_are_those_asked():

@@ -127,8 +127,11 @@ def test_a_runs_own_predictions_give_its_own_metrics(results, tmp_path):
     )
     predicted.to_parquet(tmp_path / "p.parquet")
     assert command("compare", "p.parquet", "-o", ".", cwd=tmp_path).returncode == 0
-    both = pd.read_csv(results / "metrics.csv").merge(pd.read_csv(tmp_path / "metrics.csv"), on=key)
+    both = pd.read_csv(results / "metrics.csv").merge(
+        pd.read_csv(tmp_path / "metrics.csv"), "outer", key, indicator=True
+    )
     assert set(both["task"]) == set(predicted["task"])
+    assert set(both["_merge"]) == {"both"}
     np.testing.assert_allclose(both[["value_x", "low_x"]], both[["value_y", "low_y"]], atol=1e-6)
 
 

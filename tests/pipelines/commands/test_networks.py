@@ -33,6 +33,10 @@ def nodes_of(folder, *overrides):
     return build_graph(load_recipe(write(folder / "study.toml", STUDY), overrides))
 
 
+def problems(nodes, graph=None):
+    return networks.network_problems(nodes, graph or nodes, {name: name for node in nodes for name in node.weights})
+
+
 @pytest.fixture
 def tried(monkeypatch):
     """Runs the probes in this process, where torch is imported already, and lists them."""
@@ -72,28 +76,28 @@ def tried(monkeypatch):
     ],
 )
 def test_a_network_that_would_fail_is_refused_under_its_table(tmp_path, tried, overrides, table, words):
-    (problem,) = networks.network_problems(nodes_of(tmp_path, *overrides))
+    (problem,) = problems(nodes_of(tmp_path, *overrides))
     assert problem.startswith(f"[{table}] ")
     assert words in problem
 
 
 @pytest.mark.parametrize("overrides", [OF_VIT, CLIP, ["tasks.t={kind='components'}"], ["models.m.view=planes"]])
 def test_a_sound_network_passes(tmp_path, tried, overrides):
-    assert networks.network_problems(nodes_of(tmp_path, *overrides)) == []
+    assert problems(nodes_of(tmp_path, *overrides)) == []
     assert tried
 
 
 def test_each_network_is_tried_once_and_only_for_steps_that_have_one(tmp_path, tried):
     nodes = nodes_of(tmp_path, "tasks.u={kind='binary', column='PGT', hours=110}", "finetune.blocks=[0, 1]")
-    networks.network_problems([node for node in nodes if node.component not in ("embed", "finetune")])
+    problems([node for node in nodes if node.component not in ("embed", "finetune")])
     assert not tried
-    networks.network_problems(nodes)
+    problems(nodes)
     assert [it.use.blocks for it in tried] == [0, 1]
 
 
 def test_a_model_of_a_finished_pretraining_is_tried_from_the_whole_graph(tmp_path, tried):
     graph = nodes_of(tmp_path, *OF_VIT, "tasks.t.blocks=50")
-    assert networks.network_problems([node for node in graph if node.component != "pretrain"], graph)
+    assert problems([node for node in graph if node.component != "pretrain"], graph)
 
 
 @pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
@@ -101,20 +105,22 @@ def test_starting_weights_are_read(tmp_path, tried):
     architecture, network = encoders.load(Weights(backbone="test_resnet", pretrained=False), None)
     architecture.save(network.state_dict(), tmp_path / "start")
     nodes = nodes_of(tmp_path, "models.m={backbone='./start'}")
-    assert networks.network_problems(nodes) == []
-    assert "not a segmenter" in networks.network_problems(nodes_of(tmp_path, "segment.weights=./start"))[0]
+    assert problems(nodes) == []
+    assert "not a segmenter" in problems(nodes_of(tmp_path, "segment.weights=./start"))[0]
     architecture.model_copy(update={"name": "resnet18"}).save(network.state_dict(), tmp_path / "start")
-    assert "cannot be built" in networks.network_problems(nodes)[0]
+    assert "cannot be built" in problems(nodes)[0]
     write(tmp_path / "start/model.safetensors", b"half")
-    assert "model.safetensors is damaged" in networks.network_problems(nodes)[0]
+    assert "model.safetensors is damaged" in problems(nodes)[0]
 
 
 def test_the_child_process_answers_and_the_caller_imports_no_torch(tmp_path):
     script = """
 import sys, pathlib
-from embryoflow.pipelines import graph, networks, recipe
-loaded = recipe.load_recipe(pathlib.Path(sys.argv[1]), ["tasks.t.blocks=50"])
-print(networks.network_problems(graph.build_graph(loaded)), "torch" in sys.modules)
+from embryoflow.pipelines import graph
+from embryoflow.pipelines.commands.check import networks
+from embryoflow.pipelines.config import recipe
+nodes = graph.build_graph(recipe.load_recipe(pathlib.Path(sys.argv[1]), ["tasks.t.blocks=50"]))
+print(networks.network_problems(nodes, nodes, {}), "torch" in sys.modules)
 """
     printed = subprocess.check_output([sys.executable, "-c", script, write(tmp_path / "study.toml", STUDY)], text=True)
     assert "top 50 blocks" in printed

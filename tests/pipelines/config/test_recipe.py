@@ -3,7 +3,8 @@ import tomllib
 
 import pytest
 
-from embryoflow.pipelines.config.recipe import RECIPES, Recipe, as_data, load_recipe, parse_recipe
+from embryoflow.pipelines.config.recipe import RECIPES, load_recipe, parse_recipe
+from embryoflow.pipelines.config.schema import Recipe, as_data
 from embryoflow.pipelines.graph import build_graph
 from embryoflow.shared.errors import EmbryoflowError
 from tests.support import write

@@ -13,8 +13,8 @@ from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
 from embryoflow.pipelines.engine.cache import KeyedStep
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.storage import store
-from tests.support import blastocyst, command, plan_here, run_here, worked, write, write_recipe
+from embryoflow.shared.storage.disk import DiskBackend
+from tests.support import blastocyst, command, create_run, run_in_process, worked, write, write_recipe
 
 NAMES = [f"e{number}00" for number in range(20)]
 
@@ -44,18 +44,18 @@ def swap(first, second):
     ],
 )
 def test_a_changed_file_is_read_again_although_its_size_and_time_are_the_same(folder, change):
-    before = run_here("study.toml", until="crop")
-    assert not worked(run_here("study.toml", until="crop"))
+    before = run_in_process("study.toml", until="crop")
+    assert not worked(run_in_process("study.toml", until="crop"))
     change()
     with pytest.raises(EmbryoflowError, match="has changed since normalize read it"):
         api.rerun(before.id, "crop", quiet=True)
-    after = run_here("study.toml", until="crop")
+    after = run_in_process("study.toml", until="crop")
     assert after.artifact(("crop",), "crops").digest != before.artifact(("crop",), "crops").digest
 
 
 @pytest.mark.parametrize("error", [FileNotFoundError(2, "Away"), PermissionError(13, "Away"), OSError(5, "Away")])
 def test_a_file_that_cannot_be_read_fails_the_step_and_is_never_cached_as_a_status(folder, monkeypatch, error):
-    read = store._Disk.read
+    read = DiskBackend.read
 
     def failing(disk, path):
         if "e700" in path:
@@ -63,17 +63,18 @@ def test_a_file_that_cannot_be_read_fails_the_step_and_is_never_cached_as_a_stat
         return read(disk, path)
 
     with monkeypatch.context() as patch, pytest.raises(EmbryoflowError, match=r"e700/photo.bmp cannot be read: Away"):
-        patch.setattr(store._Disk, "read", failing)
-        run_here("study.toml", until="normalize")
-    assert run_here("study.toml", until="normalize").manifest("normalize").counts == {"ok": 20}
+        patch.setattr(DiskBackend, "read", failing)
+        run_in_process("study.toml", until="normalize")
+    assert run_in_process("study.toml", until="normalize").manifest("normalize").counts == {"ok": 20}
 
 
 def test_the_newest_attempt_wins(folder):
-    first = run_here("study.toml", until="normalize")
+    first = run_in_process("study.toml", until="normalize")
     for _ in range(2):
         again = api.rerun(first.id, "normalize", quiet=True)
         assert (
-            run_here("study.toml", until="normalize").manifest("normalize").folder == again.manifest("normalize").folder
+            run_in_process("study.toml", until="normalize").manifest("normalize").folder
+            == again.manifest("normalize").folder
         )
 
 
@@ -81,13 +82,13 @@ def test_pretraining_in_another_precision_is_not_cached(study):
     keys = {
         precision: [KeyedStep.within(run, run.node(step)).key for step in ("crop", "pretrain-mae")]
         for precision in ("float32", "bfloat16")
-        for run in [run_here("study.toml", Site(resources={"precision": precision}), until="select")]
+        for run in [run_in_process("study.toml", Site(resources={"precision": precision}), until="select")]
     }
     assert [first == second for first, second in zip(*keys.values(), strict=True)] == [True, False]
 
 
 def test_a_damaged_run_is_named_and_can_be_pruned_and_hides_no_other(folder):
-    whole, damaged = run_here("study.toml"), plan_here("study.toml", overrides=["name=other"])
+    whole, damaged = run_in_process("study.toml"), create_run("study.toml", overrides=["name=other"])
     write(folder / f".embryoflow/runs/{damaged.id}/plan.json", "")
     listed = command("runs")
     assert (listed.returncode, whole.id in listed.stdout, "plan.json is damaged" in listed.stderr) == (0, True, True)
@@ -110,7 +111,7 @@ def test_crop_leaves_nothing_of_an_image_that_is_gone_or_of_a_command_that_was_k
 
 
 def test_no_command_replaces_what_is_not_its_own(folder):
-    results = api.export(run_here("study.toml"), "results").parent
+    results = api.export(run_in_process("study.toml"), "results").parent
     rows = "".join(f"t,m,0,{it},{it},{it % 2},{it}\n" for it in range(20))
     predictions = write(folder / "p.csv", f"task,model,fold,patient,embryo,target,prediction\n{rows}")
     write(folder / "mine/crops.csv", "mine")

@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 
 import pytest
@@ -6,15 +5,15 @@ import pytest
 from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
 from embryoflow.pipelines.engine import execute, pruning
-from tests.support import EMBRYOFLOW, command, plan_here, run_here, worked
+from tests.support import EMBRYOFLOW, command, create_run, run_in_process, worked
 
-OTHER = ["tasks.icm.rate=0.0007"]
+OTHER = ["tasks.icm.rate=0.01"]
 
 
 @pytest.fixture(params=["disk", "s3"])
 def site(request, study, tmp_path):
     """A store of its own, with the study's steps and no run."""
-    steps_used = {it.folder.rsplit("/", 1)[0] for it in run_here("study.toml").finished().values()}
+    steps_used = {it.folder.rsplit("/", 1)[0] for it in run_in_process("study.toml").finished().values()}
     site = Site(store=str(tmp_path / "store"))
     if request.param == "s3":
         site = Site(store=f"s3://study/{tmp_path.name}", endpoint=request.getfixturevalue("minio"))
@@ -29,7 +28,7 @@ def size(site):
 
 
 def test_only_what_no_other_run_uses_is_freed(site, tmp_path):
-    kept, other = run_here("study.toml", site), run_here("study.toml", site, OTHER)
+    kept, other = run_in_process("study.toml", site), run_in_process("study.toml", site, OTHER)
     before, own = size(site), other.manifest("finetune-icm-mae").folder
     assert api.prune([other.id], site, dry_run=True).bytes > 0
     assert size(site) == before
@@ -37,14 +36,14 @@ def test_only_what_no_other_run_uses_is_freed(site, tmp_path):
     assert [run.id for run in api.runs(site)] == [kept.id]
     assert not list(kept.store.list(own))
     assert api.export(kept.id, tmp_path / "out", site).exists()
-    again = run_here("study.toml", site)
+    again = run_in_process("study.toml", site)
     assert not worked(again)
     api.prune([kept.id, again.id], site)
     assert not list(kept.store.list(kept.store.root))
 
 
 def test_a_running_run_is_not_pruned_and_keeps_all_that_it_may_yet_use(site):
-    finished, running = run_here("study.toml", site), run_here("study.toml", site, until="select")
+    finished, running = run_in_process("study.toml", site), create_run("study.toml", site, done="select")
     with pytest.raises(api.EmbryoflowError, match="--killed"):
         api.prune([running.id], site)
     running.store.write(unfinished := "steps/pretrain/key/attempt/encoder", b"half")
@@ -53,11 +52,11 @@ def test_a_running_run_is_not_pruned_and_keeps_all_that_it_may_yet_use(site):
     for node in running.pending():
         execute.execute(running, node)
     assert not worked(running)
-    assert api.prune([plan_here("study.toml", site).id], site, killed=True).bytes > 0
+    assert api.prune([create_run("study.toml", site).id], site, killed=True).bytes > 0
 
 
 def test_a_checkpoint_stays_while_a_kept_run_could_resume_from_it(site):
-    other, stopped = run_here("study.toml", site), run_here("study.toml", site, until="select")
+    other, stopped = run_in_process("study.toml", site), create_run("study.toml", site, done="select")
     stopped.end("")
     stopped.store.write(checkpoint := "steps/pretrain/key/checkpoints/checkpoint.safetensors", b"days of work")
     api.prune([other.id], site)
@@ -65,23 +64,22 @@ def test_a_checkpoint_stays_while_a_kept_run_could_resume_from_it(site):
 
 
 def test_a_run_that_begins_while_pruning_keeps_its_steps(site, monkeypatch):
-    old, looked = run_here("study.toml", site), pruning._unused
+    old, looked = run_in_process("study.toml", site), pruning._unused
 
     def then_a_run_begins(*arguments):
         found = looked(*arguments)
-        run_here("study.toml", site)
+        run_in_process("study.toml", site)
         return found
 
     monkeypatch.setattr(pruning, "_unused", then_a_run_begins)
     api.prune([old.id], site)
-    assert not worked(run_here("study.toml", site))
+    assert not worked(run_in_process("study.toml", site))
 
 
-def test_the_command_asks_first(study, tmp_path):
-    shutil.copytree(study / ".embryoflow", tmp_path / ".embryoflow")
-    last = run_here("study.toml", site := Site(store=str(tmp_path / ".embryoflow"))).id
-    declined = subprocess.run([*EMBRYOFLOW, "prune", "last"], cwd=tmp_path, input="n\n", capture_output=True, text=True)
+def test_the_command_asks_first(study):
+    last, site = run_in_process("study.toml").id, Site()
+    declined = subprocess.run([*EMBRYOFLOW, "prune", "last"], input="n\n", capture_output=True, text=True)
     assert f"Forget {last} and delete" in declined.stdout
     assert api.show("last", site).id == last
-    assert "Freed" in command("prune", "last", "--yes", cwd=tmp_path).stdout
+    assert "Freed" in command("prune", "last", "--yes").stdout
     assert api.show("last", site).id != last

@@ -8,7 +8,7 @@ import pytest
 
 from embryoflow.pipelines import api
 from embryoflow.shared.errors import EmbryoflowError
-from tests.support import STUDY, command, drawn_jpeg, run_here, table, worked, write
+from tests.support import STUDY, command, drawn_jpeg, run_in_process, table, worked, write
 
 LEARNERS = ("segment", "pretrain", "finetune", "rank")
 
@@ -24,7 +24,7 @@ def test_correcting_a_grade_reruns_neither_crop_nor_pretrain(study):
     sheet = pd.read_csv("sheet.csv")
     sheet.loc[0, "ICM"] = sheet.loc[0, "ICM"] % 4 + 1
     sheet.to_csv("sheet.csv", index=False)
-    assert worked(run_here("study.toml")) == {"ingest", "select", "finetune-icm-mae", "evaluate"}
+    assert worked(run_in_process("study.toml")) == {"ingest", "select", "finetune-icm-mae", "evaluate"}
 
 
 def test_rerun_does_one_component_alone_and_the_earlier_run_keeps_its_outputs(study):
@@ -58,7 +58,7 @@ def test_nothing_of_a_test_patient_reaches_a_step_that_learns(study, tmp_path, m
     ]
     shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns(".embryoflow"))
     monkeypatch.chdir(tmp_path / "copy")
-    before = run_here("study.toml", overrides=overrides)
+    before = run_in_process("study.toml", overrides=overrides)
     hidden = table(before, "split", "split").query("part == 'test'")["embryo"]
     for seed, path in enumerate(path for embryo in hidden for path in Path("north/images", embryo).iterdir()):
         path.write_bytes(drawn_jpeg(seed, side=96))
@@ -69,7 +69,7 @@ def test_nothing_of_a_test_patient_reaches_a_step_that_learns(study, tmp_path, m
     sheet.loc[sheet["Embryo"].isin(hidden), ["Expansion", "Age"]] = 9, 20
     sheet.loc[sheet["Embryo"].isin(hidden) & sheet["Sacs"].notna(), "Sacs"] = 2
     sheet.to_csv("sheet.csv", index=False)
-    after = run_here("study.toml", overrides=overrides)
+    after = run_in_process("study.toml", overrides=overrides)
     learners = [node.name for node in after.plan.nodes if node.component in LEARNERS]
     assert len(learners) == 6
     assert set(learners) <= worked(after)
@@ -140,7 +140,7 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(study, tmp_path):
     api.export(api.run("study.toml", quiet=True), tmp_path)
     notes = write(tmp_path / "models/notes.txt", "mine")
     api.export(
-        fewer := run_here("study.toml", overrides=["tasks={e={kind='regression', column='ICM', hours=112}}"]),
+        fewer := run_in_process("study.toml", overrides=["tasks={e={kind='regression', column='ICM', hours=112}}"]),
         tmp_path,
     )
     assert [path.parent.parent.name for path in tmp_path.glob("models/*/*/model.json")] == ["e"]
@@ -175,7 +175,7 @@ def test_an_external_cohort_is_never_trained_on_and_is_reported_apart(study, tmp
     write(
         study / "study.toml", f"{STUDY}\n[[sources]]\n{source}\npattern = '{{embryo}}/{{frame}}_{{hours}}h_{{focal}}'"
     )
-    folder = api.export(run_here("study.toml"), tmp_path / "out").parent
+    folder = api.export(run_in_process("study.toml"), tmp_path / "out").parent
     predicted = pd.read_parquet(folder / "predictions.parquet").query("cohort == 'abroad'")
     assert set(predicted["part"]) == {"external"}
     assert set(pd.read_csv(folder / "metrics.csv").query("cohort == 'abroad' and metric == 'mae'")["n"]) == {12}

@@ -16,9 +16,9 @@ from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
 from embryoflow.shared.errors import EmbryoflowError, StepFailed
 from tests.servers import CREDENTIALS, INSTALLED, eventually, program, serving
-from tests.support import CLUSTER, EMBRYOFLOW, as_in_a_terminal, run_here, table, worked, write
+from tests.support import CLUSTER, EMBRYOFLOW, as_in_a_terminal, run_in_process, table, worked, write
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 class Engine:
@@ -105,7 +105,7 @@ def test_the_light_image_has_no_torch_and_neither_runs_as_root(engine):
 @pytest.mark.parametrize("ending", ["false", "true"])
 def test_a_container_that_fails_or_does_nothing_always_fails_the_run(engine, study, ending):
     engine("docker", "build", "--tag", ending, "-", input=f"FROM base\nRUN ln -s {ending} /usr/bin/embryoflow")
-    site, parent = Site(docker=engine.site(), images={"light": ending}), run_here("study.toml").id
+    site, parent = Site(docker=engine.site(), images={"light": ending}), run_in_process("study.toml").id
     for _ in range(5):
         with pytest.raises(StepFailed, match="ended with status 1" if ending == "false" else "left no record"):
             api.rerun(parent, "split", site, quiet=True)
@@ -115,7 +115,7 @@ def test_a_container_that_fails_or_does_nothing_always_fails_the_run(engine, stu
 def test_a_rerun_in_a_container_reads_the_users_folders_and_writes_as_the_user(engine, study, tmp_path):
     umask = os.umask(0)  # we are root, and the container is not
     try:
-        parent = run_here("study.toml", site := Site(store=str(tmp_path / "store")), until="crop")
+        parent = run_in_process("study.toml", site := Site(store=str(tmp_path / "store")), until="crop")
         site = Site(store=site.store, docker=engine.site(user="4321:4321"))
         child = api.rerun(parent.id, "crop", site, quiet=True)
     finally:
@@ -129,7 +129,7 @@ def test_a_rerun_in_a_container_reads_the_users_folders_and_writes_as_the_user(e
 def test_no_container_outlives_its_run(engine, study, tmp_path, stop):
     site = write(tmp_path / "site.toml", f'[docker]\nhost = "{engine.host}"\nnetwork = "none"')
     endless = ["--set", "pretrain.mae.epochs=99999", "--set", "pretrain.mae.patience=99999"]
-    arguments = ["rerun", run_here("study.toml").id, "pretrain", *endless, "--site", site]
+    arguments = ["rerun", run_in_process("study.toml").id, "pretrain", *endless, "--site", site]
     with subprocess.Popen([*EMBRYOFLOW, *arguments], preexec_fn=as_in_a_terminal) as process:
         try:
             eventually(lambda: engine("docker", "ps", "--quiet"))

@@ -14,7 +14,7 @@ import pytest
 from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site, load_site
 from tests.servers import CREDENTIALS, eventually, free_port, minio_server
-from tests.support import EMBRYOFLOW, as_in_a_terminal, command, run_here, table, worked, write
+from tests.support import EMBRYOFLOW, as_in_a_terminal, command, run_in_process, table, worked, write
 
 LONGER = "pretrain.mae.epochs=12"
 
@@ -46,7 +46,7 @@ def started(site, recipe=("study.toml", "--set", LONGER)):
 
 def status(site, step):
     runs = api.runs(site)
-    return runs and (ending := runs[-1].ending(step)) and ending.status
+    return runs and (status := runs[-1].status(step)) and status.status
 
 
 def predictions(run):
@@ -55,15 +55,16 @@ def predictions(run):
 
 @pytest.fixture(scope="module")
 def uninterrupted(_finished_study, tmp_path_factory):
-    """Its predictions, and the seconds that it took."""
-    site, clock = site_in(tmp_path_factory.mktemp("whole")), time.monotonic()
+    """Its predictions, and its steps' manifests."""
+    site = site_in(tmp_path_factory.mktemp("whole"))
     assert command("run", "study.toml", "--site", site, "--set", LONGER, cwd=_finished_study).returncode == 0
-    return predictions(api.show("last", site)), time.monotonic() - clock
+    run = api.show("last", site)
+    return predictions(run), run.finished()
 
 
 def assert_goes_on(site, uninterrupted):
     finished = {name for run in api.runs(site) for name in run.finished()}
-    run = run_here("study.toml", load_site(site), [LONGER])
+    run = run_in_process("study.toml", load_site(site), [LONGER])
     assert not worked(run) & finished
     pd.testing.assert_frame_equal(predictions(run), uninterrupted[0], check_exact=True)
     return run
@@ -72,9 +73,14 @@ def assert_goes_on(site, uninterrupted):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("EMBRYOFLOW_KILLS", 3))))
 def test_a_run_killed_at_any_moment_ends_with_the_same_predictions(study, uninterrupted, tmp_path, seed):
     """By turns, all of its processes are killed, or only the first."""
+    chance = random.Random(seed)
+    step = chance.choice(["ingest", "normalize", "split", "crop", "select", "pretrain-mae", "finetune-expansion-mae"])
     with started(site := site_in(tmp_path)) as process:
-        time.sleep(random.Random(seed).uniform(0, 0.9 * uninterrupted[1]))
+        eventually(lambda: list(tmp_path.glob(f"store/runs/*/steps/{step}.json")))
+        time.sleep(chance.uniform(0, uninterrupted[1][step].seconds))
         (os.kill if seed % 2 else os.killpg)(process.pid, signal.SIGKILL)
+    assert process.returncode == -signal.SIGKILL
+    assert api.show("last", site).unfinished()
     assert_goes_on(site, uninterrupted)
 
 
@@ -96,7 +102,7 @@ def test_ctrl_c_writes_a_checkpoint_and_says_how_to_go_on(study, uninterrupted, 
     assert "To go on: embryoflow run study.toml" in errors
     assert "Traceback" not in errors
     stopped = api.show("last", site)
-    assert "a checkpoint holds step" in stopped.ending("pretrain-mae").error
+    assert "a checkpoint holds step" in stopped.status("pretrain-mae").error
     assert not stopped.is_running()
     assert not list(tmp_path.glob("store/scratch/*"))
     assert assert_goes_on(site, uninterrupted).manifest("pretrain-mae").counts["resumed at step"] > 0
@@ -146,13 +152,13 @@ def test_a_full_disk_is_named_and_nothing_finished_is_lost(study, uninterrupted,
 
 def test_a_truncated_output_or_manifest_is_redone_and_a_corrupt_one_is_never_read(study):
     seed = ["split.seed=3"]
-    run = run_here("study.toml", overrides=seed, until="split")
+    run = run_in_process("study.toml", overrides=seed, until="split")
     for is_manifest in (False, True):
-        location = run.ending("split").manifest if is_manifest else f"{run.manifest('split').folder}/split.parquet"
+        location = run.status("split").manifest if is_manifest else f"{run.manifest('split').folder}/split.parquet"
         os.truncate(run.store.locate(location), 100)
-        run = run_here("study.toml", overrides=seed, until="split")
+        run = run_in_process("study.toml", overrides=seed, until="split")
         assert worked(run) == {"split"}
     path = Path(run.store.locate(f"{run.manifest('split').folder}/split.parquet"))
     path.write_bytes(path.read_bytes()[::-1])
     with pytest.raises(api.EmbryoflowError, match="is damaged"):
-        run_here("study.toml", Site(), seed, until="select")
+        run_in_process("study.toml", Site(), seed, until="select")

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import Dinov2Config, Dinov2Model, ViTMAEConfig, ViTMAEForPreTraining
 
-from embryoflow.components.pretrain.run import build
+from embryoflow.components.pretrain.objectives import build_objective
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.models import encoders
@@ -63,7 +63,7 @@ def test_a_dinov2_and_its_saved_copy_compute_what_transformers_does(tmp_path, ke
 def test_an_mae_has_the_loss_of_transformers_and_passes_its_config_on(tmp_path, keys):
     sizes = {"image_size": 32, "patch_size": 8, "intermediate_size": 64, "decoder_intermediate_size": 24}
     ViTMAEForPreTraining(ViTMAEConfig(**SMALL | DECODER | sizes | keys)).save_pretrained(tmp_path / "start")
-    ours = build(PretrainSettings(backbone=str(tmp_path / "start")))
+    ours = build_objective(PretrainSettings(), tmp_path / "start")
     ours.save(tmp_path)
     images, noise = torch.rand(2, 32, 32), torch.rand(2, 16)
     statistics = [keys.get("image_mean", [0.485, 0.456, 0.406]), keys.get("image_std", [0.229, 0.224, 0.225])]

@@ -9,22 +9,22 @@ from embryoflow.components.finetune.model import TaskModel, TaskModelConfig
 from embryoflow.shared.models import encoders
 from embryoflow.shared.models.backbone import clear_caches, normalised, saved_state
 from embryoflow.shared.models.weights import DESCRIPTION, TRUNK, Model
-from embryoflow.shared.tasks.task import Task
+from embryoflow.shared.tasks.kinds.regression import RegressionTask
 from embryoflow.shared.training.devices import device
 
 
-def learner_of(name, blocks, size=64):
+def task_model(name, blocks, size=64):
     torch.manual_seed(0)
-    model, task = Model(backbone=name, pretrained=False, size=size), Task(kind="regression", column="x")
+    model, task = Model(backbone=name, pretrained=False, size=size), RegressionTask(kind="regression", column="x")
     architecture, network = encoders.load(model, None)
     description = TaskModelConfig(task=task, model=model, architecture=architecture, blocks=blocks, scale=1, folds=1)
     return TaskModel.of(description, network)
 
 
-def trained(learner, images):
-    model = learner.build().train()
+def trained(built, images):
+    model = built.build().train()
     torch.nn.init.normal_(model.output.weight)
-    model(learner.frozen(images), None).square().sum().backward()
+    model(built.frozen(images), None).square().sum().backward()
     torch.optim.Adam(model.parameters(), 1e-2).step()
     clear_caches(model)
     return model
@@ -43,17 +43,17 @@ def trained(learner, images):
     ],
 )
 def test_a_trained_model_gives_the_same_answers_once_it_is_loaded(name, blocks, tmp_path):
-    learner, images = (
-        learner_of(name, blocks, 224 if name.startswith(("levit", "lambda")) else 64),
+    built, images = (
+        task_model(name, blocks, 224 if name.startswith(("levit", "lambda")) else 64),
         torch.rand(2, 1, 64, 64).to(device()),
     )
-    model = trained(learner, images)
-    (tmp_path / DESCRIPTION).write_text(learner.description.model_dump_json())
-    for file, network in ((TRUNK, learner.backbone.trunk), ("fold0.safetensors", model)):
+    model = trained(built, images)
+    (tmp_path / DESCRIPTION).write_text(built.config.model_dump_json())
+    for file, network in ((TRUNK, built.encoder.backbone.trunk), ("fold0.safetensors", model)):
         save_file({key: value.contiguous() for key, value in saved_state(network).items()}, tmp_path / file)
     loaded, (fold,) = TaskModel.load(tmp_path)
     with torch.no_grad():
-        torch.testing.assert_close(fold(loaded.frozen(images), None), model(learner.frozen(images), None))
+        torch.testing.assert_close(fold(loaded.frozen(images), None), model(built.frozen(images), None))
 
 
 @pytest.mark.parametrize(
@@ -61,9 +61,9 @@ def test_a_trained_model_gives_the_same_answers_once_it_is_loaded(name, blocks, 
     [("tiny_vit_5m_224", ("stages.3.blocks.1.",)), ("cait_xxs24_224", ("blocks.23.", "norm."))],
 )
 def test_in_a_network_that_cannot_be_split_only_the_top_block_changes(name, learning):
-    learner = learner_of(name, 1)
-    before = learner.backbone.top.whole.network.state_dict()
-    after = trained(learner, torch.rand(2, 1, 64, 64, device=device())).top.whole.network.state_dict()
+    built = task_model(name, 1)
+    before = built.encoder.backbone.top.whole.network.state_dict()
+    after = trained(built, torch.rand(2, 1, 64, 64, device=device())).top.whole.network.state_dict()
     changed = [key for key in before if not torch.equal(before[key], after[key])]
     assert all(key.startswith(learning) for key in changed)
     assert any(key.startswith(learning[0]) for key in changed)

@@ -19,7 +19,7 @@ from tests.pipelines.runners.kubeflow.stand_in import (
     run_tasks,
 )
 from tests.servers import CREDENTIALS, free_port
-from tests.support import CLUSTER, command, on_volume, run_here, table, worked, write
+from tests.support import CLUSTER, command, on_volume, run_in_process, table, worked, write
 
 
 @pytest.mark.parametrize("recipe", sorted(RECIPES.glob("*.toml")), ids=lambda path: path.stem)
@@ -87,7 +87,7 @@ def site(server, minio, study, tmp_path):
 @pytest.fixture
 def prepared(site):
     """The study, finished in the cluster's store by this machine."""
-    return run_here("study.toml", load_site(site).model_copy(update={"kubeflow": None}))
+    return run_in_process("study.toml", load_site(site).model_copy(update={"kubeflow": None}))
 
 
 def test_a_submitted_run_leaves_out_finished_steps_and_shows_its_results(server, site, prepared, tmp_path):
@@ -103,7 +103,7 @@ def test_a_submitted_run_leaves_out_finished_steps_and_shows_its_results(server,
         "experiment-1",
     )
     assert set(sent.pop("tasks")) == {"finetune-icm-mae", "evaluate"}
-    run, here = api.show("last", site), run_here("study.toml", overrides=[changed])
+    run, here = api.show("last", site), run_in_process("study.toml", overrides=[changed])
     assert table(run, "evaluate", "predictions").equals(table(here, "evaluate", "predictions"))
 
     report = api.export("last", tmp_path / "out", site)

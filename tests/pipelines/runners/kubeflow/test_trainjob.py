@@ -17,17 +17,17 @@ from embryoflow.pipelines.config.site import Site
 from embryoflow.pipelines.runners.kubeflow import trainjob
 from tests.pipelines.runners.kubeflow.stand_in import compiled
 from tests.servers import eventually, free_port, program, serving
-from tests.support import on_nodes, on_volume, run_here
+from tests.support import on_nodes, on_volume, run_in_process
 
 NAMESPACE, STEP = "embryology", "pretrain-mae"
 JOBS = (trainjob.GROUP, trainjob.VERSION, NAMESPACE, trainjob.PLURAL)
-RBAC = Path(__file__).parents[2] / "docker/rbac.yaml"
+RBAC = Path(__file__).parents[4] / "docker/rbac.yaml"
 # The account's files lie elsewhere than in a pod.
 LAUNCHER = """
 import sys
 from kubernetes.config import incluster_config as pod
 from embryoflow.pipelines import cli
-from embryoflow.pipelines.kubeflow import trainjob
+from embryoflow.pipelines.runners.kubeflow import trainjob
 pod.SERVICE_TOKEN_FILENAME, pod.SERVICE_CERT_FILENAME = sys.argv.pop(), sys.argv.pop()
 trainjob.SECONDS_BETWEEN_LOOKS = 0.1
 cli.main()
@@ -121,7 +121,7 @@ def cluster(_cluster):
 @pytest.fixture
 def run(study):
     """One whose next step is pretraining, to be done anew."""
-    run = run_here("study.toml", Site(), until="select")
+    run = run_in_process("study.toml", Site(), until="select")
     return run.create(run.store, run.plan.model_copy(update={"forced": [STEP]}), run.id)
 
 
@@ -147,7 +147,7 @@ def test_a_retried_launcher_takes_up_its_job_and_follows_it_to_success(cluster, 
         assert [node.wait(240) for node in on_nodes([*trainer["command"][1:], *trainer["args"]], 2)] == [0, 0]
         cluster.end(job, "Complete")
         assert launcher.wait(60) == 0
-    assert run.ending(STEP).status == "done"
+    assert run.status(STEP).status == "done"
     assert not cluster.jobs()
 
 
@@ -155,12 +155,12 @@ def test_a_failed_job_fails_the_step_and_a_retry_makes_a_new_one(cluster, run, a
     with cluster.launcher(arguments) as launcher:
         cluster.end(failed := cluster.followed_by(launcher), "Failed", "node 1 was lost")
         assert launcher.wait(60) == 1
-    assert "node 1 was lost" in run.ending(STEP).error
+    assert "node 1 was lost" in run.status(STEP).error
     with cluster.launcher(arguments) as launcher:
         cluster.end(job := cluster.followed_by(launcher), "Complete")
         assert launcher.wait(60) == 1
     assert job["metadata"]["uid"] != failed["metadata"]["uid"]
-    assert "wrote no result" in run.ending(STEP).error
+    assert "wrote no result" in run.status(STEP).error
 
 
 def test_cancelling_deletes_the_job(cluster, arguments):

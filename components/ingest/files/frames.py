@@ -8,28 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.ingest import layouts, tiffs
-from embryoflow.components.ingest.families import DATE
+from embryoflow.components.ingest.files import paths, tiffs
 from embryoflow.components.ingest.left_out import LeftOut
+from embryoflow.components.ingest.people.families import DATE
 from embryoflow.components.ingest.spec import Source
 from embryoflow.shared import imaging
 from embryoflow.shared.data.tables import ROW_BITS
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.frames import sketches
+from embryoflow.shared.frames.planes import STACK
 from embryoflow.shared.frames.reader import PAGE, frame_bytes, read_frame
 from embryoflow.shared.storage.store import Store
 
-STACK = ["embryo", "moment"]
 HOURS_SUFFIX, PHASES_SUFFIX = "_timeElapsed.csv", "_phases.csv"
 SAMPLED = 16  # files, to learn the camera's bits
-
-
-def positions(fields: pd.DataFrame) -> pd.DataFrame:
-    """Fills in `hours`, `focal` and `moment`. A moment is the frame's number, or else its second."""
-    hours = fields.get("hours", pd.Series(np.nan, fields.index))
-    moment = fields.get("frame", (hours * 3600).round()).fillna(0).astype(int)
-    focal = fields["focal"].fillna(0) if "focal" in fields else 0.0
-    return fields.drop(columns="frame", errors="ignore").assign(hours=hours, focal=focal, moment=moment)
 
 
 def list_other_formats(source: Source, names: pd.Series, readable: str, left: LeftOut) -> None:
@@ -44,7 +36,7 @@ def list_other_formats(source: Source, names: pd.Series, readable: str, left: Le
 def _without_masks(source: Source, files: pd.DataFrame) -> pd.DataFrame:
     inside = [it.path.removeprefix(f"{source.images}/") for it in source.masks.values()]
     inside = [pattern for pattern in inside if not pattern.startswith(("/", "s3://"))]
-    return files[~layouts.fitting(files["name"], inside)]
+    return files[~paths.fitting(files["name"], inside)]
 
 
 def camera_bits(frames: pd.DataFrame, store: Store) -> int | None:
@@ -72,7 +64,7 @@ def _same_picture(frames: Sequence[Any], store: Store) -> bool:
 
 
 def _without_twins(frames: pd.DataFrame, store: Store, left: LeftOut) -> pd.DataFrame:
-    """Of files that hold the same frame, keeps the largest. Different pictures in one place are an error."""
+    """Keeps the largest of the files that hold one frame. Different pictures in one place are an error."""
     place = [*STACK, "focal"]
     twins = frames[frames.duplicated(place, keep=False)].sort_values("size", ascending=False, kind="stable")
     rows = list(twins.itertuples())
@@ -90,7 +82,7 @@ def _without_twins(frames: pd.DataFrame, store: Store, left: LeftOut) -> pd.Data
 
 
 def _refuse_merged_embryos(frames: pd.DataFrame, pattern: str) -> None:
-    """A wildcard hides the folders that would tell two patients' "E1" apart. One for each day does no harm."""
+    """Refuses a wildcard that hides what tells two patients' "E1" apart. A folder for each day does no harm."""
     hidden, named = re.match(r"((?:[^{]*/)?)(.*)", pattern).groups()  # type: ignore[union-attr]
     if "*" not in hidden or "**" in named:
         return
@@ -109,22 +101,20 @@ def _refuse_merged_embryos(frames: pd.DataFrame, pattern: str) -> None:
 def read_frames(source: Source, files: pd.DataFrame, store: Store, left: LeftOut) -> tuple[pd.DataFrame, Source]:
     """Returns the frames with all their path fields, and the source with what it left open about them settled."""
     files = _without_masks(source, files)
-    images = layouts.images_among(files, source.images)
-    list_other_formats(source, files["name"], layouts.IMAGE_SUFFIX, left)
-    patterns = layouts.patterns(source.layout, source.pattern)
-    fields = layouts.fields(images["name"], patterns)
-    if fields.empty:
+    images = paths.images_among(files, source.images)
+    list_other_formats(source, files["name"], paths.IMAGE_SUFFIX, left)
+    patterns = paths.patterns(source.layout, source.pattern)
+    frames, named_by = paths.parse_names(images["name"], source.layout, source.pattern, source.named_by)
+    if frames.empty:
         raise EmbryoflowError(
             f'No image in {source.images} fits "{patterns[-1]}". They are named like {images["name"].iloc[0]}. '
             "Set `layout` or `pattern`."
         )
-    if source.interval_minutes and ("hours" in fields or "frame" not in fields):
+    if source.interval_minutes and ("{hours}" in patterns[0] or "{frame}" not in patterns[0]):
         raise EmbryoflowError(f"`interval_minutes` of {source.name} is for paths that have {{frame}} and no {{hours}}.")
-    left.add("images", "does not fit the layout", images["name"].drop(fields.index))
-    named_by = source.named_by or layouts.naming_fields(fields, patterns[0])
+    left.add("images", "does not fit the layout", images["name"].drop(frames.index))
     path = images["path"] if "path" in images else f"{source.images.rstrip('/')}/" + images["name"]
-    frames = positions(fields).assign(embryo=layouts.embryo_names(fields, named_by), path=path)
-    frames = frames.assign(name=images["name"], size=images["size"], stamp=images["stamp"])
+    frames = frames.assign(path=path, name=images["name"], size=images["size"], stamp=images["stamp"])
     settled: dict[str, object] = {"named_by": named_by, "bits": source.bits or camera_bits(frames, store)}
     if source.interval_minutes and source.first_frame is None:
         settled["first_frame"] = min(int(frames["moment"].min()), 1)

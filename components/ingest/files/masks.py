@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from PIL import ExifTags, Image
 
-from embryoflow.components.ingest import layouts, painted
+from embryoflow.components.ingest.files import painted, paths
 from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.spec import Masks, Source
 from embryoflow.shared import imaging
 from embryoflow.shared.data.names import match
 from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.frames.planes import central_planes
 from embryoflow.shared.frames.reader import frame_bytes, read_frame
 from embryoflow.shared.storage.listing import list_files
 from embryoflow.shared.storage.store import Store
@@ -38,13 +39,13 @@ class Mask(NamedTuple):
 
 
 def _orientation(data: bytes) -> int:
-    """OpenCV turns a TIFF as its tag says, so to us that is how a TIFF is stored."""
+    """Reads a picture's EXIF orientation. A TIFF has none to us, since OpenCV turns it as its tag says."""
     image = Image.open(io.BytesIO(data))
     return 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def _as_stored(mask: np.ndarray, stored: tuple[int, ...], orientation: int, is_labelme: bool) -> np.ndarray:
-    """LabelMe draws on the picture as its EXIF tag turns it. Of other tools, some do and some do not."""
+    """Turns a mask to lie as its picture is stored. LabelMe draws on it as EXIF turns it; other tools may."""
     if orientation not in TO_STORED:
         return mask
     turned = TO_STORED[orientation](mask)
@@ -80,17 +81,17 @@ def _read_mask(masks: Masks, store: Store, frame: Any) -> Mask:
 def _paired(source: Source, masks: Masks, frames: pd.DataFrame, store: Store, left: LeftOut) -> pd.DataFrame:
     """Returns the frames that have a `mask`. Without {focal}, a mask belongs to the central plane."""
     files, pattern = list_files(store, masks.folder)["name"], masks.path.removeprefix(f"{masks.folder}/")
-    files = files[files.str.contains(r"(?i)\.json$" if masks.is_labelme else layouts.IMAGE_SUFFIX)]
-    table = layouts.fields(files, [pattern]).rename(columns={"frame": "moment"})
+    files = files[files.str.contains(r"(?i)\.json$" if masks.is_labelme else paths.IMAGE_SUFFIX)]
+    table = paths.fields(files, [pattern]).rename(columns={"frame": "moment"})
     named_by = source.named_by or ()
-    written = layouts.embryo_names(
-        table, named_by if set(named_by) <= set(table) else layouts.naming_fields(table, pattern)
+    written = paths.embryo_names(
+        table, named_by if set(named_by) <= set(table) else paths.naming_fields(table, pattern)
     )
     table = table.assign(mask=f"{masks.folder}/" + files, embryo=match(written, pd.Index(frames["embryo"].unique())))
     keys = [key for key in ("embryo", "moment", "hours", "focal") if key in table]
     own = frames[frames["embryo"].isin(table["embryo"].unique())]
     if "focal" not in keys:
-        own = own[own["focal"].abs() == own["focal"].abs().groupby(own["embryo"]).transform("min")]
+        own = central_planes(own)
     paired = table[[*keys, "mask"]].merge(own[list(dict.fromkeys([*keys, "path", "size", "bits"]))], on=keys)
     if paired.empty:
         raise EmbryoflowError(f"No file that fits {masks.path} belongs to an image of {source.name}.")

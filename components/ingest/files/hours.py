@@ -4,12 +4,13 @@ import io
 
 import pandas as pd
 
-from embryoflow.components.ingest.frames import HOURS_SUFFIX, PHASES_SUFFIX, STACK
+from embryoflow.components.ingest.files.frames import HOURS_SUFFIX, PHASES_SUFFIX
 from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.spec import Source
 from embryoflow.shared.data import sheets, tables
 from embryoflow.shared.data.names import match
 from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.frames.planes import STACK
 from embryoflow.shared.storage.store import Store
 
 MAX_HOURS = 14 * 24  # no embryo is cultured for longer

@@ -1,12 +1,14 @@
-"""Reading named fields out of paths. A layout is a few patterns with a name."""
+"""Reading named fields out of paths."""
 
 import re
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embryoflow.components.ingest.files.layouts import LAYOUTS
 from embryoflow.shared.data.names import joined
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.frames.video import VIDEO_SUFFIX
@@ -15,19 +17,7 @@ from embryoflow.shared.patients.identity import identity
 IMAGE_SUFFIX = r"(?i)\.(?:jpe?g|jpe|jfif|png|bmp|tiff?|webp)$"
 NUMERIC = {"frame": r"\d+", "hours": r"\d+(?:[.,]\d+)?", "focal": r"[-+]?\d+"}
 
-LAYOUTS = {
-    "nantes": (
-        "**/*_F{focal}/{embryo}/{slide}_WELL*_RUN{frame}",
-        "**/{embryo}/{slide}_WELL*_RUN{frame}",
-    ),
-    "cornell_timelapse": ("**/{embryo}_{frame}_{hours}_{stage}_{focal}",),
-    "cornell_stills": ("**/{label}/{embryo}_{focal}_{grade}", "{embryo}_{focal}_{grade}"),
-    "embryoscope": ("**/{slide}/WELL{well}/F{focal}/{frame}",),
-    "stills": ("**/{embryo}",),
-}
-PATIENT_PATTERNS = {"nantes": re.compile(r"^(.+?)(?:-_?\d+[A-Za-z]?)+$")}  # the couple, perhaps a cycle, and the well
 OWNERS = ("patient", "cycle", "slide")  # fields within which embryos may be numbered
-MAX_FOCAL = 200  # microns, more than an embryo is thick
 
 
 def images_among(files: pd.DataFrame, folder: str) -> pd.DataFrame:
@@ -38,14 +28,20 @@ def images_among(files: pd.DataFrame, folder: str) -> pd.DataFrame:
 
 
 def patterns(layout: str, pattern: str | None) -> Sequence[str]:
-    """A video's pattern is of its own path, below which its frames are numbered."""
-    if layout == "video":
-        return [re.sub(VIDEO_SUFFIX, "", pattern or "**/{embryo}") + "/{frame}"]
-    return [pattern] if pattern else LAYOUTS[layout]
+    """Returns the patterns of a source's frames. A video's frames are numbered below its own path."""
+    own = [pattern] if pattern else LAYOUTS[layout].patterns
+    return [re.sub(VIDEO_SUFFIX, "", it) + "/{frame}" for it in own] if LAYOUTS[layout].videos else own
+
+
+def frame_names(names: pd.Series, layout: str) -> pd.Series:
+    """Keeps the names of the files that a layout reads. A video stands for its first frame."""
+    if LAYOUTS[layout].videos:
+        return names[names.str.contains(VIDEO_SUFFIX)].str.replace(VIDEO_SUFFIX, "/1.jpg", regex=True)
+    return names[names.str.contains(IMAGE_SUFFIX)]
 
 
 def expression(pattern: str) -> str:
-    """`{field}` and `*` stay within one folder's or file's name; `**/` is any folders. The suffix is not matched."""
+    """Compiles a pattern, but for the suffix. `{field}` and `*` stay within one name; `**/` is any folders."""
     pieces = re.split(r"(\*\*/|\*|\{\w+\})", re.sub(IMAGE_SUFFIX + r"|\.(?:json|\*)$", "", pattern))
     wildcards, named = {"**/": "(?:.*/)?", "*": "[^/]*"}, set()
     for place, piece in enumerate(pieces):
@@ -61,7 +57,7 @@ def expression(pattern: str) -> str:
 
 
 def fields(names: pd.Series, patterns: Sequence[str]) -> pd.DataFrame:
-    """The fields of each name that a pattern matches; the first pattern that does counts."""
+    """Returns the fields of each name that a pattern matches; the first pattern that does counts."""
     found = []
     for pattern in patterns:
         if "{" not in pattern:
@@ -103,16 +99,32 @@ def fitting(names: pd.Series, patterns: Sequence[str]) -> pd.Series:
     return fits
 
 
-def _has_planes(table: pd.DataFrame) -> bool:
-    """Tests a reading of names such as A_1_B as z-stacks: planes are microns around 0, and never counted from 1."""
-    planes = set(table["focal"])
-    around_zero = planes == {0} or (min(planes) < 0 < max(planes))
-    return around_zero and max(map(abs, planes)) <= MAX_FOCAL
-
-
 def recognise(names: pd.Series) -> str:
-    """Returns the first layout that most of the names fit, and that their values bear out."""
-    for layout, patterns in LAYOUTS.items():
-        if fitting(names, patterns).mean() > 0.8 and ("cornell" not in layout or _has_planes(fields(names, patterns))):
-            return layout
+    """Returns the first layout that most of the images' names fit, and that their values bear out."""
+    for name, layout in LAYOUTS.items():
+        fits = not layout.videos and fitting(names, layout.patterns).mean() > 0.8
+        if fits and (layout.confirms is None or layout.confirms(fields(names, layout.patterns))):
+            return name
     return "stills"
+
+
+def positions(fields: pd.DataFrame) -> pd.DataFrame:
+    """Fills in `hours`, `focal` and `moment`. A moment is the frame's number, or else its second."""
+    hours = fields.get("hours", pd.Series(np.nan, fields.index))
+    moment = fields.get("frame", (hours * 3600).round()).fillna(0).astype(int)
+    focal = fields["focal"].fillna(0) if "focal" in fields else 0.0
+    return fields.drop(columns="frame", errors="ignore").assign(hours=hours, focal=focal, moment=moment)
+
+
+def parse_names(
+    names: pd.Series, layout: str, pattern: str | None, named_by: tuple[str, ...] | None = None
+) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """Reads frames' names: those that fit, with their fields, position and `embryo`, and the fields that name that.
+
+    Every command that reads a folder comes through here.
+    """
+    tried = patterns(layout, pattern)
+    if (table := fields(names, tried)).empty:
+        return table, ()
+    named_by = named_by or naming_fields(table, tried[0])
+    return positions(table).assign(embryo=embryo_names(table, named_by)), named_by

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from embryoflow.components.ingest import siblings
+from embryoflow.components.ingest.people import siblings
 from embryoflow.components.ingest.spec import Source
 from embryoflow.shared.data.text import plain
 from embryoflow.shared.errors import EmbryoflowError, some
@@ -111,7 +111,7 @@ def _stem_keys(embryos: pd.DataFrame, stems: pd.Series) -> pd.Series:
 
 
 def _borne_out(embryos: pd.DataFrame, keys: pd.Series) -> pd.Series:
-    """Where the named patients mostly contradict the names, keeps only the keys that an unnamed embryo needs."""
+    """Keeps only the keys that an unnamed embryo needs, where the named patients mostly contradict the names."""
     person = embryos["person"][keys.index]
     disputed = person.groupby(keys).transform("nunique") > 1
     if disputed[person.notna()].mean() > 0.5:
@@ -133,7 +133,7 @@ def _donors(embryos: pd.DataFrame) -> pd.Series:
 
 
 def _refuse_unstated_clinics(embryos: pd.DataFrame, links: list[Link]) -> None:
-    """A shared ID would move a training patient into the external cohort, or else leak her into it."""
+    """Refuses shared IDs that would move a training patient into the external cohort, or leak her into it."""
     for evidence, keys, _ in links:
         own = embryos.loc[keys.index, ["source", "external", "records"]].assign(key=keys.to_numpy())
         by_key = own.groupby("key")

@@ -7,17 +7,18 @@ from pathlib import Path
 import pandas as pd
 
 from embryoflow.components.evaluate.report.page import DISCLAIMER
+from embryoflow.components.pretrain.spec import PretrainSettings
+from embryoflow.pipelines.commands.export.models import TrainedModel
 from embryoflow.pipelines.engine.runs import Run
-from embryoflow.pipelines.graph import EVIDENCE, Node
+from embryoflow.pipelines.graph import EVIDENCE
 from embryoflow.shared.models.weights import DESCRIPTION, PRETRAINED_HERE, S3D, Weights
 from embryoflow.shared.patients.parts import EXTERNAL, may_learn_from
 
 
 def _start(run: Run, weights: Weights) -> str:
     if weights.backbone.startswith(PRETRAINED_HERE):
-        settings = run.node(weights.backbone.replace(".", "-")).settings
-        before = Weights(backbone=settings["backbone"], pretrained=settings["pretrained"])
-        return f"{settings['objective']} pretraining on this study's training patients, from {_start(run, before)}"
+        settings = run.node(weights.backbone.replace(".", "-")).settings_as(PretrainSettings)
+        return f"{settings.objective} pretraining on this study's training patients, from {_start(run, settings)}"
     if weights.backbone == S3D and weights.pretrained:
         return "torchvision's S3D, trained on Kinetics-400 (licence: see torchvision)"
     if not weights.from_outside:
@@ -45,11 +46,10 @@ def _evidence(run: Run) -> str:
     )
 
 
-def model_card(run: Run, node: Node, trainer: Node, metrics: pd.DataFrame) -> str:
-    task, model = node.settings["task_name"], node.settings["model_name"]
-    description = json.loads(run.artifact((trainer.name,), "model").read(f"model/{DESCRIPTION}"))
-    used = trainer.inputs.get("samples") or trainer.inputs["outcomes"]
-    samples = run.artifact(used.steps, used.output).table(["patient", "embryo", "part", "cohort"])
+def model_card(run: Run, trained: TrainedModel, metrics: pd.DataFrame) -> str:
+    task, model = trained.task, trained.name
+    description = json.loads(run.artifact((trained.trainer,), "model").read(f"model/{DESCRIPTION}"))
+    samples = run.artifact(trained.samples.steps, trained.samples.output).table(["patient", "embryo", "part", "cohort"])
     data = samples.assign(part=samples["part"].mask(may_learn_from(samples["part"]), "training and validation"))
     data = (
         data.groupby(["part", "cohort"])
@@ -58,21 +58,19 @@ def model_card(run: Run, node: Node, trainer: Node, metrics: pd.DataFrame) -> st
     )
     results = metrics[(metrics["task"] == task) & (metrics["model"] == model) & (metrics["subgroup"] == "all")]
     results = results[["cohort", "metric", "value", "low", "high", "n", "note"]].round(3)
-    start = Weights(**{key: trainer.settings["model"][key] for key in ("backbone", "pretrained")})
-    limits = [
-        *(
-            ["It was trained on synthetic embryos, and says nothing about real ones."]
-            if "toy" in run.plan.recipe
-            else []
-        ),
-        *([] if (samples["part"] == EXTERNAL).any() else ["No external cohort was tested."]),
+    limits = []
+    if run.is_synthetic:
+        limits.append("It was trained on synthetic embryos, and says nothing about real ones.")
+    if not (samples["part"] == EXTERNAL).any():
+        limits.append("No external cohort was tested.")
+    limits += [
         "Another incubator, microscope or grader can change its results. Test it on your own patients first.",
         "The figures are means over the fold models; scoring averages those models' answers.",
         "`patients.json` holds keyed hashes of the training patients' IDs, and 1,024 bits of each of their pictures.",
     ]
     sections = [
         f"# {task}: {model}\n\n{DISCLAIMER}",
-        f"It starts from {_start(run, start)}. Made by run `{run.id}`; `{DESCRIPTION}` holds its settings"
+        f"It starts from {_start(run, trained.network)}. Made by run `{run.id}`; `{DESCRIPTION}` holds its settings"
         + (f" ({description['chosen']})." if description.get("chosen") else "."),
         f"## Data\n\n{_escaped(_evidence(run))}\n\n{_markdown(data)}",
         f"## Results\n\n`low` and `high` bound a 95% interval from a bootstrap over patients.\n\n{_markdown(results)}",

@@ -1,4 +1,4 @@
-"""A finished run's result files and models, in a folder."""
+"""Writes an export, with no ID or path in the files that are meant to be shared."""
 
 import io
 import json
@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from embryoflow.components.segment.spec import SegmentSettings
 from embryoflow.pipelines.commands import outputs
-from embryoflow.pipelines.commands.model_card import model_card
+from embryoflow.pipelines.commands.export.model_card import model_card
+from embryoflow.pipelines.commands.export.models import TrainedModel, trained_models
 from embryoflow.pipelines.engine.runs import Run
 from embryoflow.pipelines.engine.secret import own_key
-from embryoflow.pipelines.graph import Node
 from embryoflow.pipelines.inference.bundle import SCORING, scoring_of
 from embryoflow.shared.data.csv_text import as_csv
 from embryoflow.shared.data.text import without_paths
@@ -30,28 +31,24 @@ RESULTS = ("report", "metrics", "comparisons", "predictions", "curves")
 
 
 def _copy(artifact: Artifact, folder: Path) -> None:
-    """Without the output's own folder name."""
+    """Copies an output's files into a folder, without the output's own folder name."""
     folder.mkdir(parents=True, exist_ok=True)
     for name in artifact.names:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             shutil.copyfile(artifact.fetch(Path(scratch), name), folder / name.rpartition("/")[2])
 
 
-def _export_model(run: Run, node: Node, folder: Path, metrics: pd.DataFrame) -> None:
-    """Of a finetune step, or of a smooth step with the rank step before it."""
-    trainer = node if node.component == "finetune" else run.node(node.inputs["scores"].steps[0])
-    folder = folder / "models" / node.settings["task_name"] / node.settings["model_name"].replace(" ", "-")
-    _copy(run.artifact((trainer.name,), "model"), folder)
+def _export_model(run: Run, model: TrainedModel, export: Path, metrics: pd.DataFrame) -> None:
+    folder = export / "models" / model.task / model.name.replace(" ", "-")
+    _copy(run.artifact((model.trainer,), "model"), folder)
     _copy(run.artifact(("segment",), "segmenter"), folder / "segmenter")
-    (folder / SCORING).write_text(scoring_of(run, node, folder).model_dump_json(indent=2), "utf-8")
-    if node.component == "smooth":
+    (folder / SCORING).write_text(scoring_of(run, model.smoothing, folder).model_dump_json(indent=2), "utf-8")
+    (folder / CARD).write_text(model_card(run, model, metrics), "utf-8")
+    if model.smoother:
+        (tables := export / "rounds" / model.task).mkdir(parents=True, exist_ok=True)
         for output in ("teacher", "theta"):
-            tables = folder.parents[2] / "rounds" / folder.parent.name
-            tables.mkdir(parents=True, exist_ok=True)
-            (tables / f"{folder.name}-{output}.csv").write_text(
-                as_csv(run.artifact((node.name,), output).table()), "utf-8"
-            )
-    (folder / CARD).write_text(model_card(run, node, trainer, metrics), "utf-8")
+            table = run.artifact((model.smoother,), output).table()
+            (tables / f"{folder.name}-{output}.csv").write_text(as_csv(table), "utf-8")
 
 
 def _of_all_shards(run: Run, component: str, output: str) -> Artifact:
@@ -99,10 +96,9 @@ def _write(run: Run, folder: Path) -> None:
     metrics = pd.read_csv(
         io.BytesIO(run.artifact(("evaluate",), "metrics").read()), dtype={"task": "str", "model": "str"}
     )
-    if run.node("segment").settings["method"] != "shipped":
+    if run.node("segment").settings_as(SegmentSettings).method != "shipped":
         _copy(run.artifact(("segment",), "segmenter"), folder / "segmenter")
-    scorers = [node for node in run.plan.nodes if node.component in ("finetune", "smooth")]
-    list(run.store.each(lambda node: _export_model(run, node, folder, metrics), scorers))
+    list(run.store.each(lambda model: _export_model(run, model, folder, metrics), trained_models(run)))
     for step in (node.name for node in run.plan.nodes if node.component == "pretrain"):
         for output, name in (("encoder", "timm"), ("huggingface", "huggingface")):
             if (weights := run.artifact((step,), output)).files:

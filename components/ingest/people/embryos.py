@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.ingest import layouts
+from embryoflow.components.ingest.files import paths
+from embryoflow.components.ingest.files.layouts import LAYOUTS
 from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.spec import Source
 from embryoflow.shared.data import names, sheets
@@ -86,7 +87,7 @@ def _sheet_rows(
 def _path_rows(source: Source, frames: pd.DataFrame, used: Sequence[str], left: LeftOut) -> pd.DataFrame:
     """Returns by embryo the owners in its paths as `/owner`, and the fields that `used` names."""
     fields = [name for name in frames.select_dtypes("str") if name not in NOT_FIELDS]
-    wanted = {f"/{name}": name for name in fields if name in layouts.OWNERS}
+    wanted = {f"/{name}": name for name in fields if name in paths.OWNERS}
     wanted |= {title: name for title in used for name in fields if plain(title) == plain(name)}
     distinct = frames[["embryo", *set(wanted.values())]].drop_duplicates()
     rows = pd.DataFrame(index=pd.Index(distinct["embryo"].unique()))
@@ -109,7 +110,7 @@ def _path_rows(source: Source, frames: pd.DataFrame, used: Sequence[str], left: 
 
 def _from_pattern(source: Source, embryos: pd.Series) -> pd.Series:
     """Returns the patient that each name holds, by the source's pattern or its layout's."""
-    pattern = source.patient_pattern or layouts.PATIENT_PATTERNS.get(source.layout)
+    pattern = source.patient_pattern or LAYOUTS[source.layout].patient_pattern
     return embryos.str.extract(pattern, expand=False) if pattern else pd.Series(np.nan, embryos.index, "str")
 
 

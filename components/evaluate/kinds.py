@@ -1,0 +1,52 @@
+"""How each kind of predictions is reported: those of the tasks, and those of the ranking rounds."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from embryoflow.components.evaluate.spec import ROUNDS
+from embryoflow.components.evaluate.stats.cohorts import kidp_against
+from embryoflow.shared.errors import EmbryoflowError, some, suggest
+from embryoflow.shared.patients.parts import VALIDATION
+from embryoflow.shared.tasks.kinds import KINDS
+from embryoflow.shared.tasks.kinds.binary import BinaryTask
+from embryoflow.shared.tasks.labels import is_binary
+from embryoflow.shared.tasks.outcomes import KIDP
+
+
+def _contrasts(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    for name, contrast in kidp_against(rows):
+        yield name, contrast
+        if contrast["cohort"].nunique() > 1:  # a group may come from one clinic alone
+            yield from ((f"{name}, clinic {clinic}", within) for clinic, within in contrast.groupby("cohort"))
+
+
+RANKING = replace(
+    BinaryTask.reporting,
+    charts=lambda averaged: (),  # its section draws them, since they need more than the averages
+    subgroups=_contrasts,
+    recognises=lambda rows: is_binary(rows) and (rows["group"] == KIDP).any(),
+)
+REPORTINGS = {ROUNDS: RANKING} | {kind: task.reporting for kind, task in KINDS.items()}
+
+
+def kind_of(task: str, rows: pd.DataFrame, told: str | None) -> str:
+    """Returns the kind that was told if the predictions fit it, or else the first that recognises them."""
+    rows = rows[rows["part"] != VALIDATION]
+    targets = np.sort(rows["target"].dropna().unique())
+    listed = some(f"{target:g}" for target in targets)
+    if not len(targets):
+        raise EmbryoflowError(f"The task {task} has no test row with a target.")
+    if told and told not in REPORTINGS:
+        raise EmbryoflowError(f'There is no kind "{told}". {suggest(told, REPORTINGS)}')
+    if told and not REPORTINGS[told].accepts(rows):
+        raise EmbryoflowError(f"The task {task} cannot be of the kind {told}: its targets are {listed}.")
+    two_codes = len(targets) == 2 and (targets % 1 == 0).all() and rows["overlap"].isna().any()
+    if two_codes and not told and not is_binary(rows):
+        raise EmbryoflowError(
+            f"The targets of {task} are {listed}. If they code an outcome, "
+            "write them as 0 and 1, with 1 for the event. If they are grades, give --kind stage or regression."
+        )
+    return told or next(kind for kind, reporting in REPORTINGS.items() if reporting.recognises(rows))

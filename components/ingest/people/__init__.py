@@ -1,0 +1,1 @@
+"""From sheets and names to who is who."""

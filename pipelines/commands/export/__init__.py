@@ -1,0 +1,1 @@
+"""`embryoflow export`: a finished run's result files and models, in a folder."""

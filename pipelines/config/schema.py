@@ -1,0 +1,155 @@
+"""The tables of a recipe, which says what to learn."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from embryoflow.components.ingest.spec import Source
+from embryoflow.components.pretrain.spec import PretrainSettings
+from embryoflow.components.rank.spec import Ranking
+from embryoflow.components.segment.spec import SegmentSettings
+from embryoflow.components.smooth.spec import Alpha
+from embryoflow.components.split.spec import SplitSettings
+from embryoflow.components.toy.spec import TOY, ToySettings
+from embryoflow.pipelines.config.presets import PRESETS
+from embryoflow.shared.errors import suggest
+from embryoflow.shared.models.weights import AGE, PRETRAINED_HERE, Model
+from embryoflow.shared.settings import Blocks, Cropping, Name, OneOrMore, Search, Settings, refuse_unknown_keys
+from embryoflow.shared.tasks.kinds import TASK_KEYS, AnyTask, parse_task
+from embryoflow.shared.tasks.outcomes import Outcomes
+
+
+class ModelEntry(Model):
+    blocks: OneOrMore[Blocks] | None = None  # in place of the task's
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_preset(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or "preset" not in data:
+            return data
+        own = {key: value for key, value in data.items() if key != "preset"}
+        if str(data["preset"]) not in PRESETS:
+            raise ValueError(f'There is no preset "{data["preset"]}". {suggest(str(data["preset"]), PRESETS)}')
+        return PRESETS[data["preset"]] | own
+
+
+class TaskEntry(Search):
+    """A [tasks.NAME] table, in which the keys of the task stand beside those of its training."""
+
+    task: AnyTask
+    models: OneOrMore[str] | None = None  # by default all that fit the task
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nest_task(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        refuse_unknown_keys(data, [*sorted(TASK_KEYS), *Search.model_fields, "models"])
+        task = parse_task({key: value for key, value in data.items() if key in TASK_KEYS})
+        return {key: value for key, value in data.items() if key not in TASK_KEYS} | {"task": task}
+
+    @model_serializer(mode="wrap")
+    def _flatten_task(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        data = dump(self)
+        return data.pop("task", {}) | data
+
+    @property
+    def sheet_columns(self) -> list[str]:
+        return self.task.sheet_columns
+
+    def suits(self, model: Model) -> bool:
+        return self.task.suits(model)
+
+
+class RoundsEntry(Outcomes, Ranking):
+    models: OneOrMore[str] | None = None
+    rounds: Annotated[int, Field(ge=1, le=13)] = 3  # of rank and smooth: three are A to F
+    alpha: Alpha = 0.05
+
+    def suits(self, model: Model) -> bool:
+        return model.backbone != AGE and model.view == "frames" and model.head == "linear"
+
+
+class Ingest(Settings):
+    frames_per_part: Annotated[PositiveInt, Field(le=100_000)] = 8192
+
+
+class Evaluation(Settings):
+    resamples: Annotated[int, Field(ge=100, le=100_000)] = 2000
+
+
+class Recipe(Settings):
+    name: str = "study"
+    toy: ToySettings | None = None
+    sources: Annotated[tuple[Source, ...], Field(min_length=1)]
+    ingest: Ingest = Ingest()
+    split: SplitSettings = SplitSettings()
+    segment: SegmentSettings = SegmentSettings()
+    crop: Cropping = Cropping()
+    pretrain: dict[Name, PretrainSettings] = {}
+    models: dict[Name, ModelEntry] = {}
+    finetune: Search = Search()  # defaults for every task
+    tasks: dict[Name, TaskEntry] = {}
+    rounds: dict[Name, RoundsEntry] = {}
+    evaluate: Evaluation = Evaluation()
+
+    def models_of(self, entry: TaskEntry | RoundsEntry) -> dict[str, ModelEntry]:
+        names = entry.models or [name for name, model in self.models.items() if entry.suits(model)]
+        return {name: self.models[name] for name in names}
+
+    def search_of(self, entry: TaskEntry) -> Search:
+        """Returns the task's own training keys over the defaults of [finetune]."""
+        own = entry.model_fields_set & set(Search.model_fields)
+        return self.finetune.model_copy(update={key: getattr(entry, key) for key in own})
+
+    @property
+    def outside_weights(self) -> list[str]:
+        """The names of all starting weights that the run does not make itself."""
+        entries: list[TaskEntry | RoundsEntry] = [*self.tasks.values(), *self.rounds.values()]
+        starts = [*(model for it in entries for model in self.models_of(it).values()), *self.pretrain.values()]
+        return sorted({*(it.backbone for it in starts if it.from_outside), *filter(None, [self.segment.start_name])})
+
+    @property
+    def outside_paths(self) -> list[str]:
+        """Every folder and sheet that steps read from outside the store."""
+        paths = [path for source in self.sources for path in (*source.outside_folders, *source.outside_sheets)]
+        return sorted({*paths, *filter(None, [self.split.file])})
+
+    @model_validator(mode="after")
+    def _names_refer_to_something(self) -> Self:
+        for kind, names in (
+            ("sources", [source.name for source in self.sources]),
+            ("tasks and rounds", [*self.tasks, *self.rounds]),
+            ("models", [*self.models]),
+        ):
+            if len({name.casefold() for name in names}) < len(names):
+                raise ValueError(f"Two {kind} have the same name.")
+        if self.toy is None and any(source.images.startswith(TOY) for source in self.sources):
+            raise ValueError(f'A path that starts with "{TOY}" needs a [toy] table.')
+        for name, model in self.models.items():
+            made = model.backbone.removeprefix(PRETRAINED_HERE)
+            if made != model.backbone and made not in self.pretrain:
+                raise ValueError(f"models.{name} needs a [pretrain.{made}] table. {suggest(made, self.pretrain)}")
+        entries: dict[str, TaskEntry | RoundsEntry] = {**self.tasks, **self.rounds}
+        for name, entry in entries.items():
+            for wanted in entry.models or ():
+                if wanted not in self.models:
+                    raise ValueError(f'{name} names the model "{wanted}". {suggest(wanted, self.models)}')
+                if not entry.suits(self.models[wanted]):
+                    raise ValueError(f"The model {wanted} does not fit the input or the target of {name}.")
+            ageless = not any(source.columns.age for source in self.sources)
+            if ageless and any(model.backbone == AGE for model in self.models_of(entry).values()):
+                raise ValueError(f"{name} has a model of age alone, but no source has `columns.age`.")
+            if not self.models_of(entry):
+                raise ValueError(f'{name} has no model. Add one: [models.resnet] backbone = "resnet18.a1_in1k".')
+        for name, rounds in self.rounds.items():
+            if rounds.folds > self.split.folds:
+                raise ValueError(f"rounds.{name} asks for more folds than the split's {self.split.folds}.")
+            if not rounds.hours[0] <= rounds.test_hours <= rounds.hours[1] or rounds.hours[0] == rounds.hours[1]:
+                raise ValueError(f"rounds.{name}: `hours` is a first and a last hour, with `test_hours` between them.")
+        return self
+
+
+def as_data(recipe: Recipe) -> dict[str, Any]:
+    """Returns only what was written, so that a task still inherits from [finetune]."""
+    return recipe.model_dump(mode="json", exclude_unset=True, exclude_none=True)

@@ -1,0 +1,126 @@
+"""Whether an early and a late frame show the same embryo. A prediction is the cosine of their two vectors."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import NonNegativeFloat
+
+from embryoflow.shared.evaluation.metrics import metrics_named
+from embryoflow.shared.evaluation.reporting import Chart, Reporting
+from embryoflow.shared.patients.parts import EXTERNAL
+from embryoflow.shared.settings import Search
+from embryoflow.shared.tasks.frames import Timing, embryo_samples
+from embryoflow.shared.tasks.labels import is_binary
+from embryoflow.shared.tasks.study import Funnel, Study
+from embryoflow.shared.tasks.task import Task
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from embryoflow.shared.models.heads import Encoder
+
+ANY_DISH, SAME_DISH = "any dish", "same dish"
+
+
+def _partners(pools: pd.Series) -> np.ndarray:
+    """Gives each row the position of another in its pool, the same for every model, or its own if it is alone."""
+    partners = np.arange(len(pools))
+    for members in pools.groupby(pools.to_numpy()).indices.values():
+        ring = np.random.default_rng(0).permutation(members)
+        partners[ring] = np.roll(ring, 1)
+    return partners
+
+
+def _similarity(early: np.ndarray, late: np.ndarray) -> np.ndarray:
+    return (early * late).sum(axis=1)
+
+
+def _same_dish(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    yield SAME_DISH, rows[rows["group"] == SAME_DISH]
+
+
+def _illustration(model: str, points: bytes) -> Chart:
+    from embryoflow.shared.evaluation import figures
+
+    caption = f"{model}: a line joins a test embryo's early (open) and late frame."
+    return Chart(caption, figures.principal_plane(np.array(json.loads(points))))
+
+
+class WitnessingTask(Task):
+    kind: Literal["witnessing"]
+    pair: tuple[NonNegativeFloat, NonNegativeFloat] = (96, 112)
+    tolerance: NonNegativeFloat = 2.0
+
+    loss_keys = ("margin",)
+    has_target = False
+    fewest_validation_samples = 2
+    illustrated = 20
+    reporting = Reporting(
+        metrics_named("f1", "auroc"),
+        baselines={"matching every pair": lambda samples, known: samples.assign(prediction=1.0)},
+        illustration=_illustration,
+        headline_rows=lambda rows: rows[rows["target"].notna() & (rows["group"] != SAME_DISH)],
+        subgroups=_same_dish,
+        accepts=is_binary,
+        recognises=lambda rows: is_binary(rows) and rows["group"].isin([ANY_DISH, SAME_DISH]).any(),
+    )
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(np.array(self.pair, float), self.tolerance)
+
+    @property
+    def selection(self) -> str:
+        return "{:.0f}and{:.0f}h".format(*self.pair)
+
+    @property
+    def default_batch(self) -> int:
+        return 144
+
+    def samples_per_batch(self, batch: int) -> int:
+        return max(2, batch // 2)  # `batch` counts frames
+
+    def samples(self, name: str, study: Study, funnel: Funnel) -> pd.DataFrame:
+        return embryo_samples(self.timing, study.central, funnel, name).assign(target=np.nan)
+
+    def build(self, encoder: Encoder, mean_target: Tensor) -> nn.Module:
+        from embryoflow.shared.models.heads import EmbeddingModel
+
+        assert encoder.backbone
+        return EmbeddingModel(encoder.backbone)
+
+    def loss(self, output: Tensor, target: Tensor, search: Search) -> Tensor:
+        from embryoflow.shared.training.losses import semi_hard_triplet
+
+        return semi_hard_triplet(output, search.margin)
+
+    def decode(self, output: Tensor) -> Tensor:
+        return output
+
+    def predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+        return samples.assign(prediction=_similarity(values[:, 0], values[:, 1]))
+
+    def test_predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+        """Returns two balanced sets of pairs: each embryo's early frame with its own late one, and with another's."""
+        anywhere = samples["part"] + samples["cohort"].where(samples["part"] == EXTERNAL, "")
+        own, found = np.arange(len(samples)), []
+        for group, pools in ((ANY_DISH, anywhere), (SAME_DISH, samples["dish"])):
+            partners = _partners(pools)
+            for target, whose, late in ((1.0, "same", own), (0.0, "other", partners)):
+                pairs = samples.assign(target=target, group=group, sample=f"{group}: {whose} embryo")
+                found.append(pairs.assign(prediction=_similarity(values[:, 0], values[late, 1]))[partners != own])
+        return pd.concat(found)
+
+    def illustrate(self, decoded: Tensor, images: Tensor, target: Tensor) -> tuple[str, bytes]:
+        """Returns the vectors in their principal plane, as (embryos, 2 frames, 2 components)."""
+        from torch.linalg import svd
+
+        vectors = decoded.flatten(0, 1).cpu()
+        centred = vectors - vectors.mean(dim=0)
+        points = centred @ svd(centred, full_matrices=False).Vh[:2].T
+        return "picture.json", json.dumps(points.view(-1, 2, 2).tolist()).encode()
