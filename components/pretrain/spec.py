@@ -9,13 +9,14 @@ from embryoflow.shared.settings import Share
 from embryoflow.shared.step import Component
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
+ObjectiveName = Literal["mae", "simmim", "ijepa"]
 
 
 class PretrainSettings(Weights):
     """The defaults are FEMI's."""
 
     backbone: str = "facebook/vit-mae-large"
-    objective: Literal["mae", "simmim", "ijepa"] = "mae"  # a module of `objectives`
+    objective: ObjectiveName = "mae"
     mask_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.75
     normalize_pixels: bool | None = None  # as in the checkpoint; from scratch, true
     decoder_width: PositiveInt = 512  # the three decoder settings apply where the start has no decoder

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import spearmanr
 
 from embryoflow import components
 from embryoflow.pipelines import api
@@ -48,6 +49,18 @@ def test_components_and_rounds_find_their_signal_too(results):
     rounds = metrics.xs(("implantation", "KIDp v aneuploid"), level=("task", "subgroup"))
     assert (rounds["low"][["mae A", "mae B"]] > 0.5).all()
     assert (rounds["value"][["mae C", "mae D", "mae E", "mae F"]] > 0.55).all()  # each keeps less than its teacher
+
+
+@pytest.mark.parametrize(("teacher", "student"), ["BD", "DF"])
+def test_each_round_learns_its_teachers_order_of_unseen_embryos(results, teacher, student):
+    rows = pd.read_parquet(results / "predictions.parquet").query("task == 'implantation' and part == 'test'")
+    scores = rows.pivot(index="embryo", columns="model", values="prediction")
+    assert spearmanr(scores[f"mae {teacher}"], scores[f"mae {student}"]).statistic > 0.5  # chance gives 0 +/- 0.11
+
+
+@pytest.mark.xfail(strict=True, reason="on the toy, no round tells KIDp from KIDn")
+def test_the_last_round_finds_the_headline_signal(results):
+    assert overall(results)["low"]["implantation", "mae F", "auroc"] > 0.5
 
 
 def test_shuffled_labels_give_chance(demo, demo_copy, tmp_path):

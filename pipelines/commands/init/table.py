@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import permutations
+from itertools import permutations, zip_longest
 from operator import add
 
 import pandas as pd
@@ -91,7 +91,7 @@ def _candidates(
 
 def _matches(readings: dict[str, sheets.Rows], found: list[Naming], files: int) -> Iterator[Match]:
     for label, rows in readings.items():
-        grid = pd.DataFrame(rows).fillna("").map(sheets.text_of).astype("str")
+        grid = pd.DataFrame(zip_longest(*rows, fillvalue=""), dtype=object).T.map(sheets.text_of).astype("str")
         keyed = grid.apply(_keys)
         for naming in found if len(grid) else ():
             known = _keys(naming.files["embryo"]).value_counts().drop("", errors="ignore")

@@ -127,7 +127,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpo
     monkeypatch.setattr(
         trainer.Trainer,
         "step",
-        lambda self, micro_batches, rate: step(self, micro_batches, np.nan if len(saved) == 3 else rate),
+        lambda self, batch, rate: step(self, batch, np.nan if len(saved) == 3 else rate),
     )
     monkeypatch.setattr(Checkpoint, "save", lambda self, step: (save(self, step), saved.append(step)))
     with pytest.raises(EmbryoflowError, match="no longer finite"):

@@ -54,14 +54,19 @@ def test_tasks_share_one_embedding_and_inherit_defaults(tmp_path):
 @pytest.mark.parametrize(
     ("setting", "cause"),
     [
-        ("tasks.expansion.kind=regresion", "tasks.expansion.kind: Input should be 'regression'"),
+        ("tasks.expansion.kind=regresion", 'tasks.expansion: There is no kind "regresion". Did you mean "regression"'),
         ("tasks.expansion.models=resnit", 'Did you mean "resnet"'),
         ("models.resnet.backbone=pretrain.mae", r"needs a \[pretrain.mae\] table"),
         ("models.resnet={preset='vgg'}", 'Did you mean "vgg16"'),
         ("models={}", "has no model"),
         ("finetune.rate=-1", "finetune.rate.*greater than 0"),
         ("sources.5.name=x", "sets nothing"),
-        ("tasks.expansion.positive=1", "both `positive` and `negative`"),
+        ("tasks.expansion.positive=1", "`positive` does not apply.*only to a binary task"),
+        ("tasks.expansion={kind='binary', column='x', positive=1}", "both `positive` and `negative`"),
+        ("finetune.lr=0.1", 'Unknown key "lr". Our key for it is "rate"'),
+        ("tasks.expansion.batch_size=8", 'Our key for it is "batch"'),
+        ("models.resnet.tta=true", 'Our key for it is "turns"'),
+        ("tasks.expansion.tta=true", r'Our key for it is "turns", in \[models.NAME\]'),
     ],
 )
 def test_a_faulty_recipe_is_refused_with_the_key(tmp_path, setting, cause):
