@@ -96,11 +96,7 @@ def _begin(recipe: Recipe, site: Site, until: str | None = None) -> Run:
 
 
 def run(
-    recipe: Path | str,
-    site: Where = None,
-    overrides: Sequence[str] = (),
-    until: str | None = None,
-    quiet: bool = False,
+    recipe: Path | str, site: Where = None, overrides: Sequence[str] = (), until: str | None = None, quiet: bool = False
 ) -> Run:
     """Runs what is not finished yet, and waits for it. `overrides` are KEY=VALUE, as for --set."""
     place = _site(site)

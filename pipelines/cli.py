@@ -71,6 +71,7 @@ def demo(output: Folder = Path("embryoflow-demo"), site: SiteFile = None) -> Non
 
 @app.command()
 def init(
+    context: typer.Context,
     images: Annotated[Path, typer.Argument(help="The folder of images.")],
     sheet: Annotated[Path | None, typer.Option(help="The spreadsheet: CSV or Excel.")] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The recipe to write.")] = Path("study.toml"),
@@ -87,20 +88,7 @@ def init(
     """Look at your files, and write a short recipe to start from."""
     from embryoflow.pipelines import api
 
-    api.init(
-        images,
-        output,
-        sheet,
-        encoding,
-        layout=layout,
-        pattern=pattern,
-        worksheet=worksheet,
-        embryo=embryo or (),
-        patient=patient,
-        donor=donor,
-        cycle=cycle,
-        age=age,
-    )
+    api.init(**context.params)
     print(f"Wrote {output}. Read it over, then: embryoflow check {shlex.quote(str(output))}")
 
 
@@ -190,15 +178,7 @@ def runs(site: SiteFile = None) -> None:
     """List the runs in the store."""
     from embryoflow.pipelines import api
 
-    rows = [
-        (
-            run.id,
-            run.title,
-            _steps_finished(run),
-            run.plan.parent or "",
-        )
-        for run in api.runs(site)
-    ]
+    rows = [(run.id, run.title, _steps_finished(run), run.plan.parent or "") for run in api.runs(site)]
     _print_table(["Run", "Recipe", "Steps finished", "Rerun of"], rows)
     if not rows:
         print("There are no runs.")
@@ -271,6 +251,7 @@ def crop(
 
 @app.command()
 def score(
+    context: typer.Context,
     model: Annotated[Path, typer.Argument(help="An exported model's folder: models/TASK/MODEL.")],
     images: Annotated[Path, typer.Argument(help="A folder of new embryos' images.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
@@ -293,24 +274,7 @@ def score(
     """Score new embryos with an exported model, and rank them within each cycle."""
     from embryoflow.pipelines import api
 
-    scores = api.score(
-        model,
-        images,
-        sheet,
-        output,
-        pattern,
-        start_hours,
-        interval_minutes,
-        source=source,
-        first_frame=first_frame,
-        hours_table=hours_table,
-        worksheet=worksheet,
-        encoding=encoding,
-        embryo=embryo or (),
-        patient=patient,
-        cycle=cycle,
-        age=age,
-    )
+    scores = api.score(**context.params)
     print(", ".join(f"{count:,} {status}" for status, count in scores["status"].value_counts().items()))
     print(*scores.attrs["notes"], f"Scores: {output}", sep="\n")
 

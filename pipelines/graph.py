@@ -180,10 +180,7 @@ class _Builder:
             )
             inputs = self._pixels(model) | {"samples": link("select", f"samples-{name}")}
             for blocks in settings.stored_cuts:
-                frames, embed = (
-                    link("select", f"frames-{task.selection}"),
-                    EmbedSettings(model=model, blocks=blocks),
-                )
+                frames, embed = link("select", f"frames-{task.selection}"), EmbedSettings(model=model, blocks=blocks)
                 inputs[f"features/{blocks}"] = self._embed(model_name, embed, task.selection, frames)
             step = self.add(f"finetune-{name}-{model_name}", settings, inputs)
             self.report(step, f"{name}/{model_name}", "predictions", "picture", "history")
@@ -195,10 +192,8 @@ class _Builder:
             ranking["blocks"] = written.blocks[0] if written.blocks else entry.blocks
             inputs = self._pixels(model) | links(self.crop, "boxes") | outcomes
             if ranking["blocks"] == 0:
-                embed, span = (
-                    EmbedSettings(model=model, blocks=0, hours=entry.hours),
-                    "all{:g}to{:g}h".format(*entry.hours),
-                )
+                embed = EmbedSettings(model=model, blocks=0, hours=entry.hours)
+                span = "all{:g}to{:g}h".format(*entry.hours)
                 inputs["features"] = self._embed(model_name, embed, span, inputs["boxes"])
             for first, second in list(zip(ascii_uppercase[::2], ascii_uppercase[1::2], strict=True))[: entry.rounds]:
                 settings = RankSettings(model=model, hours=entry.hours, **ranking)

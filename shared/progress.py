@@ -2,11 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
 from pydantic import BaseModel
+
+from embryoflow.shared.parallel import Item
 
 LOGGER = logging.getLogger("embryoflow.progress")
 SLOWEST = 15  # seconds between reports, once the work has lasted some minutes
@@ -43,6 +45,12 @@ class ProgressBar:
             LOGGER.debug(
                 Progress(label=self.label, done=self.done, total=self.total, unit=self.unit, rate=rate, note=self.note)
             )
+
+    def over(self, items: Iterable[Item], size: Callable[[Item], int] = lambda item: 1) -> Iterator[Item]:
+        """Yields the items, and counts each once the caller is done with it."""
+        for item in items:
+            yield item
+            self.update(size(item))
 
 
 @contextmanager

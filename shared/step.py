@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
+import pandas as pd
+import pyarrow as pa
+
+from embryoflow.shared.data.tables import write_parquet
 from embryoflow.shared.settings import Resources, Settings
 from embryoflow.shared.storage.artifact import Artifact, File, Manifest, checksum
 from embryoflow.shared.storage.store import Store
 
 if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
     from torch import Tensor
 
 S = TypeVar("S", bound=Settings)
@@ -26,14 +28,10 @@ class Component(Generic[S]):
     settings: type[S]
     image: Literal["light", "torch"] = "light"
     revision: int = 1
-    # A digest of what the step reads from outside the store.
-    fingerprint: Callable[[S, Store], str] | None = None
-    # Whether it runs on every rank of a torchrun job.
-    distributed: bool = False
-    # Whether it reads `Step.secret`.
-    guards: bool = False
-    # Whether later steps' tables hold the locations of its files, which must then stay as long as those tables.
-    referenced: bool = False
+    fingerprint: Callable[[S, Store], str] | None = None  # a digest of what it reads from outside the store
+    distributed: bool = False  # it runs on every rank of a torchrun job
+    guards: bool = False  # it reads `Step.secret`
+    referenced: bool = False  # later steps' tables hold the locations of its files, which must stay as long as those
 
 
 @dataclass
@@ -66,9 +64,7 @@ class Step(Generic[S]):
         with self.output(name) as path:
             path.write_bytes(data.encode() if isinstance(data, str) else data)
 
-    def write_table(self, name: str, table: "pd.DataFrame", schema: "pa.Schema", group: int | None = None) -> None:
-        from embryoflow.shared.data.tables import write_parquet
-
+    def write_table(self, name: str, table: pd.DataFrame, schema: pa.Schema, group: int | None = None) -> None:
         with self.output(f"{name}.parquet") as path:
             write_parquet(table, schema, path, group)
 

@@ -20,6 +20,7 @@ from embryoflow.shared.frames.planes import STACK, central_first
 from embryoflow.shared.frames.reader import Frame, read_frame
 from embryoflow.shared.models.segmenter import Segmenter
 from embryoflow.shared.parallel import cores
+from embryoflow.shared.progress import ProgressBar
 from embryoflow.shared.settings import Cropping
 from embryoflow.shared.storage.store import Store
 
@@ -51,7 +52,7 @@ class Cropper:
         return read_frame(self.store, frame)
 
     def _look(self, pictures: Sequence[tuple[np.ndarray, float, float]]) -> Iterator[Outline]:
-        """Contours come as fractions of the picture's width and height."""
+        """Outlines each picture. Contours come as fractions of its width and height."""
         if not pictures:
             return
         design = self.segmenter.design
@@ -130,14 +131,15 @@ class Cropper:
                 for frame, picture in zip(stack, planes, strict=True)
             ]
 
-    def crop(self, frames: pd.DataFrame) -> Iterator[list[Crop]]:
-        """Yields batches of crops, stack by stack. Each thread runs the whole chain, the network too, on one core."""
+    def crop(self, frames: pd.DataFrame, bar: ProgressBar) -> Iterator[Crop]:
+        """Yields the crops, stack by stack. Each thread runs the whole chain, the network too, on one core."""
         stack = frames.groupby(STACK, sort=False).ngroup()
         ordered = central_first(frames.assign(stack=stack)).sort_values("stack", kind="stable")
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
-            yield from self.store.each(self._crop_stacks, _batches(ordered))
+            for batch in bar.over(self.store.each(self._crop_stacks, _batches(ordered)), len):
+                yield from batch
         finally:
             torch.set_num_threads(threads)
 

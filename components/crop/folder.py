@@ -31,14 +31,12 @@ def crop_folder(frames: pd.DataFrame, unread: pd.Series, cropper: Cropper, outpu
     bar = ProgressBar("crop", len(frames), "frames")
     for _, piece in frames.groupby(pieces):
         done, paths = [], targets[piece.index].to_dict()
-        for batch in cropper.crop(piece):
-            for crop in batch:
-                path = output / "crops" / paths[crop.row]
-                if crop.jpeg:
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    path.write_bytes(crop.jpeg)
-                done.append(crop._replace(jpeg=None))
-            bar.update(len(batch))
+        for crop in cropper.crop(piece, bar):
+            path = output / "crops" / paths[crop.row]
+            if crop.jpeg:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(crop.jpeg)
+            done.append(crop._replace(jpeg=None))
         tables.append(pd.DataFrame(done).set_index("row").astype(dict.fromkeys(COLUMNS[2:6], "Int64")))
         review.add(piece, tables[-1])
     table = pd.concat(tables).sort_index().assign(path=frames["name"]).round(3)[COLUMNS]

@@ -3,7 +3,7 @@
 
 import pandas as pd
 
-from embryoflow.components.crop.cropper import Crop, Cropper
+from embryoflow.components.crop.cropper import Cropper
 from embryoflow.components.crop.review import Review
 from embryoflow.components.crop.spec import CropSettings
 from embryoflow.shared.data import tables
@@ -25,11 +25,7 @@ def run(step: Step[CropSettings]) -> None:
         brightness = step.inputs["brightness"].part(f"{tables.part_name('brightness', part)}.parquet")
         frames = step.inputs["frames"].part(name).join(brightness[["status", "gain", "offset", "checksum"]])
         frames["status"] = frames["frame"].map(refused).astype("str").fillna(frames["status"])
-        done: list[Crop] = []
-        for batch in cropper.crop(frames):
-            done += batch
-            bar.update(len(batch))
-        crops = pd.DataFrame(done).set_index("row").sort_index()
+        crops = pd.DataFrame(cropper.crop(frames, bar)).set_index("row").sort_index()
         step.write_table(tables.part_name("crops", part), crops, tables.CROPS, tables.CROPS_PER_GROUP)
         step.write_table(tables.part_name("boxes", part), frames[tables.POSITION.names].join(crops), tables.BOXES)
         review.add(frames, crops)

@@ -8,12 +8,10 @@ from embryoflow.shared.step import Sharded, Step
 
 def run(step: Step[Sharded]) -> None:
     names, examples = step.settings.share(step.inputs["frames"]), {}
-    bar = ProgressBar(step.name, len(names), "parts")
-    for name in names:
+    for name in ProgressBar(step.name, len(names), "parts").over(names):
         table = measure(step.inputs["frames"].part(name), step.store)
         for output, schema in (("brightness", tables.BRIGHTNESS), ("sketches", tables.SKETCHES)):
             step.write_table(tables.part_name(output, tables.part_number(name)), table, schema)
         step.counts.update(table["status"].value_counts().to_dict())
         examples.update(table.groupby("status")["path"].first())
-        bar.update()
     require_mostly_usable(step.counts, examples)

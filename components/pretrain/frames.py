@@ -8,7 +8,7 @@ import pandas as pd
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.imaging import OK
-from embryoflow.shared.patients.parts import may_learn_from, seeded_share
+from embryoflow.shared.patients.parts import held_out, may_learn_from, seeded_share
 
 COLUMNS = ["embryo", "status", "hours", "focal"]
 TRAIN, VALIDATION = "train", "validation"
@@ -17,8 +17,7 @@ TRAIN, VALIDATION = "train", "validation"
 def embryo_roles(split: pd.DataFrame, settings: PretrainSettings) -> dict[str, pd.Index]:
     """Divides the embryos by patient, since frames of one embryo are near copies. Smaller fractions are nested."""
     usable = split[may_learn_from(split["part"])]
-    groups = sorted(set(usable["group"]), key=lambda group: seeded_share(group, f"validation {settings.seed}"))
-    validating = usable["group"].isin(groups[: max(1, round(settings.validation * len(groups)))])
+    validating = held_out(usable["group"], settings.validation, f"validation {settings.seed}")
     training = sorted(usable["embryo"][~validating], key=lambda embryo: seeded_share(embryo, settings.seed))
     return {
         TRAIN: pd.Index(training[: round(settings.fraction * len(training))], dtype="str"),

@@ -1,4 +1,4 @@
-"""The processes of a torchrun job, and spreading a model over them. A single process opens no port."""
+"""Compiling and sharding an objective from outside, over the processes of a torchrun job. One process opens no port."""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from embryoflow.components.pretrain.objectives.objective import Objective
-from embryoflow.shared.training.devices import device
+from embryoflow.shared.training.devices import device, unfuse_attention
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,18 @@ def init_distributed() -> Iterator[Ranks]:
     dist.init_process_group("nccl" if device().type == "cuda" else "gloo")
     yield Ranks(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
     dist.destroy_process_group()
+
+
+def apply_compile(objective: Objective, precision: str) -> None:
+    """Compiles block by block on a GPU, which takes seconds where the whole model takes minutes."""
+    unfuse_attention(objective, objective.architecture.size, precision)
+    if device().type != "cuda":
+        return
+    torch._dynamo.config.recompile_limit = 64
+    for block in objective.repeated_blocks():
+        block.compile(dynamic=False)
+    if hasattr(objective, "pixel_loss"):
+        objective.pixel_loss = torch.compile(objective.pixel_loss, dynamic=False)  # type: ignore[arg-type, assignment]
 
 
 def parallelize(model: Objective, ranks: Ranks, sharding: str) -> nn.Module:

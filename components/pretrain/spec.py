@@ -37,9 +37,4 @@ class PretrainSettings(Weights):
     seed: NonNegativeInt = 0
 
 
-COMPONENT = Component(
-    PretrainSettings,
-    image="torch",
-    revision=2,
-    distributed=True,
-)
+COMPONENT = Component(PretrainSettings, image="torch", revision=2, distributed=True)

@@ -12,10 +12,9 @@ from torch import Tensor
 from torch.distributed.checkpoint import state_dict as dcp
 
 from embryoflow.components.pretrain.objectives.objective import CROP_DRAWS, Objective, random_resized_crop
-from embryoflow.components.pretrain.parallelize import Ranks, accumulating, parallelize
+from embryoflow.components.pretrain.parallelize import Ranks, accumulating, apply_compile, parallelize
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.components.pretrain.stream import FrameStream
-from embryoflow.components.pretrain.tuning import apply_compile
 from embryoflow.shared.frames.crops import READERS
 from embryoflow.shared.parallel import in_threads
 from embryoflow.shared.settings import Resources

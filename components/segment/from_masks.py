@@ -16,8 +16,8 @@ from embryoflow.shared.frames.reader import read_frame
 from embryoflow.shared.models.segmenter import Segmenter, SegmenterConfig
 from embryoflow.shared.models.weights import TENSORS
 from embryoflow.shared.parallel import in_batches
+from embryoflow.shared.patients import parts
 from embryoflow.shared.patients.fingerprints import SEEN_FILE, seen_file
-from embryoflow.shared.patients.parts import may_learn_from, seeded_share
 from embryoflow.shared.step import Step
 
 SIZES = {"femi": 224, "erlich": 500}
@@ -26,7 +26,7 @@ HELD_OUT = 0.2
 
 def masked_frames(step: Step[SegmentSettings]) -> pd.DataFrame:
     masks = step.inputs["masks"].table().merge(step.inputs["split"].table())
-    masks = masks[(masks["name"] == MASK) & may_learn_from(masks["part"])]
+    masks = masks[(masks["name"] == MASK) & parts.may_learn_from(masks["part"])]
     usable = pd.concat(part[part["status"] == imaging.OK].merge(masks) for part in step.inputs["brightness"].parts())
     frames = pd.concat(part.merge(usable) for part in step.inputs["frames"].parts(["frame", "path", "size", "bits"]))
     if frames["group"].nunique() < 2:
@@ -48,8 +48,7 @@ def train(step: Step[SegmentSettings]) -> None:
         return example(design, grey, imaging.decode_stored(frame.png))
 
     examples = np.stack(list(step.store.each(prepared, frames.itertuples())))
-    groups = sorted(set(frames["group"]), key=lambda group: seeded_share(group, f"masks {settings.seed}"))
-    held_out = frames["group"].isin(groups[: max(1, round(HELD_OUT * len(groups)))]).to_numpy()
+    held_out = parts.held_out(frames["group"], HELD_OUT, f"masks {settings.seed}").to_numpy()
     losses = ["bce"] if settings.method == "femi" else ["weighted_hinge"]
     if settings.method == "erlich" and settings.ablation:
         losses.append("hinge")

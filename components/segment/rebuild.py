@@ -14,6 +14,7 @@ from embryoflow.components.segment.train import example, fit_segmenter
 from embryoflow.shared.imaging import BadFrame
 from embryoflow.shared.models.segmenter import Segmenter, SegmenterConfig
 from embryoflow.shared.parallel import cores
+from embryoflow.shared.progress import progress_sent_to
 from embryoflow.shared.settings import Training
 from embryoflow.shared.training.devices import device
 
@@ -33,7 +34,8 @@ def rebuild(output: Path = SHIPPED, pictures: int = 50_000, epochs: int = 30) ->
     torch.manual_seed(0)
     segmenter = Segmenter(DESIGN)
     training = Training(rate=4e-3, batch=128, epochs=epochs, patience=epochs, decay="cosine", weight_decay=0.05)
-    history = fit_segmenter(segmenter, examples, np.arange(len(examples)) % 40 == 0, "bce", training, "segmenter")
+    with progress_sent_to(print):
+        history = fit_segmenter(segmenter, examples, np.arange(len(examples)) % 40 == 0, "bce", training, "segmenter")
     segmenter.save(output)
     print(f"Wrote {output}; loss on held-out drawings {min(epoch.validation for epoch in history):.4f}")
 

@@ -33,8 +33,8 @@ def require_learnable(where: str, task: Task, samples: pd.DataFrame, funnel: Fun
     if training.empty:
         raise refusal("has nothing to learn from.")
     if task.has_target and training["target"].nunique() < 2:
-        only = task.describe_target(training["target"].iloc[0])
-        raise refusal(f"has one class only: all {len(training):,} training samples are {only}.")
+        only = training["target"].iloc[0]
+        raise refusal(f"has one class only: all {len(training):,} training samples have the target {only:g}.")
     for fold in range(folds):
         alike = task.has_target and training["target"][trains(fold, training["part"])].nunique() < 2
         if alike or (training["part"] == fold_of(fold)).sum() < task.fewest_validation_samples:

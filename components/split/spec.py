@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from embryoflow.shared.data.sheets import read_file
 from embryoflow.shared.settings import Settings
 from embryoflow.shared.step import Component
 from embryoflow.shared.storage.store import Store
@@ -18,11 +19,7 @@ class SplitSettings(Settings):
 
 
 def _fingerprint(settings: SplitSettings, store: Store) -> str:
-    if settings.file is None:
-        return ""
-    from embryoflow.shared.data.sheets import read_file
-
-    return hashlib.sha256(read_file(store, settings.file)).hexdigest()
+    return hashlib.sha256(read_file(store, settings.file)).hexdigest() if settings.file else ""
 
 
 COMPONENT = Component(SplitSettings, revision=2, fingerprint=_fingerprint)

@@ -70,11 +70,7 @@ class Embryo:
 
     def labels(self, random: np.random.Generator) -> dict[str, object]:
         """Grades run from 1 (best) to 4, as FEMI's do."""
-        drawn = (
-            4 - 1.5 * self.expansion(GRADED_AT),
-            2.5 - (self.icm - 0.3) / 0.06,
-            2.5 - (self.te_cells - 15) / 4,
-        )
+        drawn = (4 - 1.5 * self.expansion(GRADED_AT), 2.5 - (self.icm - 0.3) / 0.06, 2.5 - (self.te_cells - 15) / 4)
         grades = [int(np.clip(round(value + random.normal(0, 0.3)), 1, 4)) for value in drawn]
         ploidy = "EUP" if random.random() < expit(3 * self.viability) else "CxA" if self.viability < -0.8 else "ANU"
         return {

@@ -71,7 +71,6 @@ def run(step: Step[ToySettings]) -> None:
         step.write(f"export/{clinic}/sheet.csv", sheet.to_csv(index=False, sep=";" if clinic == "south" else ","))
     bar = ProgressBar(step.name, len(embryos), "embryos")
     with ProcessPoolExecutor(cores(), initializer=_end_with_parent) as pool:
-        for files in pool.map(partial(film, step.settings), clinics, embryos, chunksize=4):
+        for files in bar.over(pool.map(partial(film, step.settings), clinics, embryos, chunksize=4)):
             list(step.store.each(lambda file: step.write(f"export/{file[0]}", file[1]), files.items()))
-            bar.update()
     step.counts.update(patients=step.settings.patients, embryos=len(embryos))

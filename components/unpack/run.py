@@ -10,7 +10,7 @@ from embryoflow.shared.step import Step
 
 
 def run(step: Step[UnpackSettings]) -> None:
-    names, listings = list_videos(step.store, step.settings.videos).tolist(), []
+    names = list_videos(step.store, step.settings.videos).tolist()
 
     def unpack(number: int) -> pd.DataFrame:
         name, copy = f"jpegs/{number:06}.mjpeg", step.scratch / str(number)
@@ -20,9 +20,6 @@ def run(step: Step[UnpackSettings]) -> None:
         copy.unlink(missing_ok=True)
         return listing
 
-    bar = ProgressBar(step.name, len(names), "videos")
-    for listing in step.store.each(unpack, range(len(names))):
-        listings.append(listing)
-        bar.update()
+    listings = list(ProgressBar(step.name, len(names), "videos").over(step.store.each(unpack, range(len(names)))))
     step.write_table("listing", pd.concat(listings), tables.LISTING)
     step.counts.update(videos=len(names), frames=sum(map(len, listings)))

@@ -1,23 +1,17 @@
 """`embryoflow compare`: evaluates anyone's predictions."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from embryoflow.components.evaluate.spec import EvaluateSettings, ReportedTask
 from embryoflow.pipelines.commands import outputs
 from embryoflow.shared.errors import EmbryoflowError
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 def compare(
-    predictions: Path,
-    output: Path,
-    kind: str | None = None,
-    resamples: int = 2000,
-    encoding: str = "utf-8-sig",
-) -> "pd.DataFrame":
+    predictions: Path, output: Path, kind: str | None = None, resamples: int = 2000, encoding: str = "utf-8-sig"
+) -> pd.DataFrame:
     """Writes report.html, metrics.csv and comparisons.csv, and returns the headline table."""
     from embryoflow.components.evaluate import kinds, predictions_file
     from embryoflow.components.evaluate.report import files

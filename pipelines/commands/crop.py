@@ -2,7 +2,8 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from embryoflow.components.segment.spec import SHIPPED
 from embryoflow.pipelines.commands import outputs
@@ -10,13 +11,11 @@ from embryoflow.pipelines.engine.console import progress_shown
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.models.weights import TENSORS, find
 from embryoflow.shared.settings import Cropping
+from embryoflow.shared.storage.listing import list_files
 from embryoflow.shared.storage.store import Store
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-
-def _frames_to_crop(files: "pd.DataFrame", images: Path, pattern: str | None, store: Store) -> "pd.DataFrame":
+def _frames_to_crop(files: pd.DataFrame, images: Path, pattern: str | None, store: Store) -> pd.DataFrame:
     """Lists the images. Each is a z-stack of its own, unless its name fits `pattern` or a known layout."""
     from embryoflow.components.ingest.files import paths, tiffs
     from embryoflow.components.ingest.files.frames import camera_bits
@@ -47,8 +46,6 @@ def crop(
 
     The planes of a z-stack share a box where the names fit `pattern` or a known layout.
     """
-    from embryoflow.shared.storage.listing import list_files
-
     images, output, store = Path(images).resolve(), Path(output).resolve(), Store("/")
     if images.is_relative_to(output / "crops") or images == output:
         raise EmbryoflowError(f"The crops would be written among the images. Choose another folder than {output}.")

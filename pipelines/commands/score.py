@@ -3,17 +3,15 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from embryoflow.pipelines.commands import outputs
 from embryoflow.pipelines.config.toml import stated
 from embryoflow.pipelines.engine.console import progress_shown
+from embryoflow.shared.data.csv_text import as_csv
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.storage.store import Store
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 # How the tables that `score` writes begin.
 SCORES, BY_HOUR = ("embryo,status,prediction,", "embryo,sample,status,prediction,"), "embryo,hours,prediction,spread"
@@ -37,16 +35,13 @@ def score(
     patient: str | None = None,
     cycle: str | None = None,
     age: str | None = None,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Returns a row for each embryo, or with a stage or components model for each frame, and one for each file and
     sheet row that could not be used. `attrs["notes"]` says how the files were read.
 
     With `output`, the table is written there, and a ranking model's scores by hour beside it.
     """
-    import pandas as pd
-
     from embryoflow.pipelines.inference import bundle, inputs
-    from embryoflow.shared.data.csv_text import as_csv
 
     scoring = bundle.read_scoring(Path(model))
     written = [Path(output), Path(output).with_stem(f"{Path(output).stem}-by-hour")] if output else []

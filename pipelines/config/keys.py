@@ -55,11 +55,7 @@ def _model_rules(recipe: Recipe, name: str, model: ModelEntry) -> list[Rule]:
         ("size args", model.head != "medsam", "outside MedSAM, whose checkpoint fixes it"),
         ("args", model.backbone != S3D, "to a timm network"),
         ("pretrained", model.pretrained or not made_here, "to weights from outside the run"),
-        (
-            "blocks",
-            bool(cuts) or unused or model.blocks == ("all",),
-            "outside tasks that train all blocks",
-        ),
+        ("blocks", bool(cuts) or unused or model.blocks == ("all",), "outside tasks that train all blocks"),
         ("blocks", not rounds or len(model.blocks or ()) < 2, "as one value to a model of rounds, which have no grid"),
         ("turns", pooled, "to pooled features, with blocks = 0"),
     ]

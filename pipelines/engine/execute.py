@@ -55,10 +55,8 @@ def _reporting_progress(run: Run, node: Node) -> AbstractContextManager[None]:
 
 def _run_component(run: Run, keyed: KeyedStep) -> None:
     node, started, clock = keyed.node, datetime.now(UTC), time.monotonic()
-    folder, checkpoints = (
-        f"{keyed.folder}/{started:%Y%m%d-%H%M%S}-{secrets.token_hex(4)}",
-        f"{keyed.folder}/checkpoints",
-    )
+    folder = f"{keyed.folder}/{started:%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+    checkpoints = f"{keyed.folder}/checkpoints"
     with _scratch(run) as scratch, _reporting_progress(run, node):
         step = Step(
             node.name,

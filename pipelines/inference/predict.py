@@ -42,11 +42,7 @@ class CroppedFrames:
             raise EmbryoflowError(
                 "This model needs frames from {:g} to {:g} h, and there are none.".format(*hours or ())
             )
-        done = []
-        bar = ProgressBar("crop", len(frames), "frames")
-        for batch in cropper.crop(frames):
-            done += batch
-            bar.update(len(batch))
+        done = cropper.crop(frames, ProgressBar("crop", len(frames), "frames"))
         self.crops = frames[tables.POSITION.names].join(pd.DataFrame(done).set_index("row"))
         self.central = central_frames([self.crops.drop(columns="jpeg")], planes=True)
 

@@ -81,10 +81,7 @@ def calibration(curves: dict[str, pd.DataFrame]) -> bytes:
     for model, rows in curves.items():
         bins = rows["prediction"].rank(pct=True).mul(np.clip(len(rows) // 20, 2, 10)).apply(np.ceil)
         axes.plot(
-            *rows.groupby(bins)[["prediction", "target"]].mean().to_numpy().T,
-            "o-",
-            label=_short(model),
-            markersize=4,
+            *rows.groupby(bins)[["prediction", "target"]].mean().to_numpy().T, "o-", label=_short(model), markersize=4
         )
     return _png(axes, legend=True)
 

@@ -3,12 +3,10 @@
 import re
 import unicodedata
 from itertools import groupby
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from embryoflow.shared.data.text import plain
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def spelling(patient: str) -> str:
@@ -43,7 +41,7 @@ def prefix_and_number(name: str) -> tuple[str, str]:
     return found[1], digits if "-" in found[2] and len(digits) >= 6 else found[2]
 
 
-def group_names(split: "pd.DataFrame") -> "pd.Series":
+def group_names(split: pd.DataFrame) -> pd.Series:
     """Returns each row's group under the name of its first patient, as the clinic writes that."""
     first = split[split["patient"].map(spelling) == split["group"]].drop_duplicates("group")
     return split["group"].map(first.set_index("group")["patient"]).fillna(split["group"])

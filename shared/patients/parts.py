@@ -30,3 +30,9 @@ def scored_by(fold: int, table: "pd.DataFrame") -> "pd.DataFrame":
     """Returns the rows that a fold's model did not train on. Its own fold becomes the part `validation`."""
     unseen = table[~trains(fold, table["part"])]
     return unseen.assign(part=unseen["part"].replace(fold_of(fold), VALIDATION), fold=fold)
+
+
+def held_out(groups: pd.Series, share: float, seed: str) -> pd.Series:
+    """Marks the rows of a seeded share of the groups, and of at least one."""
+    ordered = sorted(set(groups), key=lambda group: seeded_share(group, seed))
+    return groups.isin(ordered[: max(1, round(share * len(ordered)))])

@@ -7,16 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from embryoflow.shared.errors import Damaged, EmbryoflowError
 from embryoflow.shared.storage.store import Store
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
 
 FORMAT = 1
 
@@ -96,7 +95,7 @@ class Artifact:
 
     @property
     def location(self) -> str:
-        """Of an output that is one step's folder."""
+        """The location in the store of an output that is one step's folder."""
         name = self.names[0]
         return self.files[name][0].removesuffix(name) + name.partition("/")[0]
 
@@ -132,19 +131,15 @@ class Artifact:
         """Returns a local path of an output that is a flat folder."""
         return self.fetch_all(scratch)[0].parent
 
-    def part(self, name: str, columns: Sequence[str] | None = None) -> "pd.DataFrame":
-        import pyarrow.parquet as pq
-
+    def part(self, name: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
         return pq.ParquetFile(io.BytesIO(self.read(name))).read(columns).to_pandas()
 
-    def parts(self, columns: Sequence[str] | None = None) -> Iterator["pd.DataFrame"]:
+    def parts(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         return self.store.each(lambda name: self.part(name, columns), self.files)
 
-    def table(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
-        import pandas as pd
-
+    def table(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         return pd.concat(self.parts(columns), ignore_index=True)
 
-    def table_or_empty(self, schema: "pa.Schema") -> "pd.DataFrame":
+    def table_or_empty(self, schema: pa.Schema) -> pd.DataFrame:
         """Reads a table that a step of an earlier release did not write."""
         return self.table() if self.files else schema.empty_table().to_pandas()

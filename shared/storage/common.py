@@ -1,11 +1,7 @@
 """What the store and its two backends agree on."""
 
 import re
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    pass
-
+from typing import NamedTuple
 
 S3 = "s3://"
 

@@ -6,14 +6,10 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.storage.common import NOT_DATA, Entry
-
-if TYPE_CHECKING:
-    pass
-
 
 MARK = ".embryoflow-"  # begins the name of the file in which a command lists the results that it wrote
 

@@ -97,9 +97,6 @@ class Task(Settings):
         """Adds the targets that must be cut as the frames were."""
         return samples
 
-    def describe_target(self, target: float) -> str:
-        return str(target)
-
     # Training
 
     @property

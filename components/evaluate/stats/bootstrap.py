@@ -43,12 +43,7 @@ class Bootstrap:
         target, prediction, overlap = (table[name].to_numpy(float) for name in ("target", "prediction", "overlap"))
         folds = {
             key: Rows(
-                target[own],
-                prediction[own],
-                patient[own],
-                overlap[own],
-                self.thresholds.get(key, np.nan),
-                self.classes,
+                target[own], prediction[own], patient[own], overlap[own], self.thresholds.get(key, np.nan), self.classes
             )
             for key, own in table.groupby(["model", "fold"]).indices.items()
         }

@@ -106,13 +106,7 @@ def _cycle_rows(rows: pd.DataFrame, reporting: Reporting) -> Iterator[Row]:
             yield {"model": model, "metric": "concordance", "value": share, "n": pairs, "note": note}
             stability = cycles.kendall_w(own)
             note = "undefined: it needs two folds, and a cycle of two embryos" if np.isnan(stability) else ""
-            yield {
-                "model": model,
-                "metric": "kendall_w",
-                "value": stability,
-                "n": own["cycle"].nunique(),
-                "note": note,
-            }
+            yield {"model": model, "metric": "kendall_w", "value": stability, "n": own["cycle"].nunique(), "note": note}
 
 
 def _fold_tests(by_model: dict[str, Estimate]) -> dict[tuple[str, str], Row]:

@@ -31,8 +31,7 @@ def by_hour(curves: pd.DataFrame) -> pd.Series:
     rows = first_cohort(curves)
     contrasts = {MAIN_CONTRAST: rows.dropna(subset="target"), **dict(kidp_against(rows))}
     return pd.concat(
-        {name: mean_auroc(own, ["model", "hours"]) for name, own in contrasts.items() if len(own)},
-        names=["contrast"],
+        {name: mean_auroc(own, ["model", "hours"]) for name, own in contrasts.items() if len(own)}, names=["contrast"]
     )
 
 

@@ -162,6 +162,6 @@ def best_match(name: str, readings: dict[str, sheets.Rows], found: list[Naming],
             raise EmbryoflowError(
                 f"Several columns of {name} fit the images' names, in different ways. Give one of {options}."
             )
-        if (rival.naming.of_videos) != (rivals[0].naming.of_videos):
+        if rival.naming.of_videos != rivals[0].naming.of_videos:
             raise either(rivals[0].naming, rival.naming)
     return rivals[0]

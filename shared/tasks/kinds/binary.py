@@ -51,9 +51,6 @@ class BinaryTask(LabelledTask):
     def read_targets(self, labels: pd.DataFrame, where: str) -> pd.Series:
         return read_label(self.label(), labels, where, binary=True)
 
-    def describe_target(self, target: float) -> str:
-        return "positive" if target else "negative"
-
     def build(self, encoder: Encoder, mean_target: Tensor) -> nn.Module:
         return encoder.with_linear_head(1, mean_target.logit(), bool(self.clip_length), self.uses_age)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from embryoflow.shared.data.text import plain
 from embryoflow.shared.evaluation import baselines
@@ -12,9 +12,6 @@ from embryoflow.shared.evaluation.metrics import metrics_named
 from embryoflow.shared.evaluation.reporting import Averaged, Chart, Reporting
 from embryoflow.shared.tasks.labelled import LabelledTask
 from embryoflow.shared.tasks.numeric import NumericTask
-
-if TYPE_CHECKING:
-    pass
 
 LETTER_GRADE = re.compile(r"\d? ?([a-f][-+]?/?){1,2}")  # A, B+, A/B, AB or 4AB
 

@@ -8,8 +8,8 @@ from transformers import ViTMAEForPreTraining
 from embryoflow.components.pretrain.loop import rate_at
 from embryoflow.components.pretrain.objectives import build_objective, ijepa
 from embryoflow.components.pretrain.objectives.objective import random_resized_crop
+from embryoflow.components.pretrain.parallelize import apply_compile
 from embryoflow.components.pretrain.spec import PretrainSettings
-from embryoflow.components.pretrain.tuning import apply_compile
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.models.backbone import load_backbone
 from embryoflow.shared.models.huggingface import from_huggingface, to_huggingface
@@ -74,7 +74,7 @@ def test_a_compiled_objective_in_bfloat16_has_the_gradients_of_a_plain_one_in_fl
         return torch.cat([it.grad.flatten() for name, it in objective.named_parameters() if "attn.qkv" in name])
 
     expected = gradients(build(TINY).to(device()), "float32")
-    monkeypatch.setattr("embryoflow.components.pretrain.tuning.device", lambda: torch.device("cuda"))
+    monkeypatch.setattr("embryoflow.components.pretrain.parallelize.device", lambda: torch.device("cuda"))
     apply_compile(compiled := build(TINY).to(device()), "bfloat16")
     with torch.compiler.set_stance(force_backend=backend):
         assert (gradients(compiled, "bfloat16") - expected).norm() < 0.03 * expected.norm()
