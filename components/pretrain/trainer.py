@@ -16,12 +16,13 @@ from embryoflow.components.pretrain.parallelize import Ranks, accumulating, appl
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.components.pretrain.stream import FrameStream
 from embryoflow.shared.frames.crops import READERS
+from embryoflow.shared.models.encoders import strip_prefix
 from embryoflow.shared.parallel import in_threads
 from embryoflow.shared.settings import Resources
 from embryoflow.shared.training.devices import autocast, device
 
 VALIDATION_EPOCH = 0  # training epochs count from 1, so validation has an order and masks of its own
-WHOLE = dcp.StateDictOptions(full_state_dict=True, flatten_optimizer_state_dict=True)
+WHOLE = dcp.StateDictOptions(full_state_dict=True)
 
 
 class MicroBatch(NamedTuple):
@@ -106,12 +107,14 @@ class Trainer:
         return _on_cpu(dcp.get_model_state_dict(self.objective, options=WHOLE))
 
     def optimizer_state(self) -> dict[str, Tensor]:
-        return _on_cpu(dcp.get_optimizer_state_dict(self.objective, self.optimizer, options=WHOLE))
+        state: Any = dcp.get_optimizer_state_dict(self.objective, self.optimizer, options=WHOLE)["state"]
+        return _on_cpu({f"{name}/{kind}": value for name, own in state.items() for kind, value in own.items()})
 
-    def restore_optimizer(self, tensors: dict[str, Tensor]) -> None:
-        state: dict[str, Any] = dcp.get_optimizer_state_dict(self.objective, self.optimizer, options=WHOLE) | tensors
-        dcp.set_optimizer_state_dict(self.objective, self.optimizer, state, options=WHOLE)
+    def restore_optimizer(self, saved: dict[str, Tensor]) -> None:
+        whole: Any = dcp.get_optimizer_state_dict(self.objective, self.optimizer, options=WHOLE)
+        whole["state"] = {name: own | strip_prefix(f"{name}/", saved) for name, own in whole["state"].items()}
+        dcp.set_optimizer_state_dict(self.objective, self.optimizer, whole, options=WHOLE)
 
 
 def _on_cpu(state: dict[str, Any]) -> dict[str, Tensor]:
-    return {name: it.to("cpu", copy=True).contiguous() for name, it in state.items() if isinstance(it, Tensor)}
+    return {name: value.to("cpu", copy=True).contiguous() for name, value in state.items()}

@@ -6,10 +6,11 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from embryoflow.components.crop.spec import CropSettings
 from embryoflow.components.ingest.spec import CONVENTIONS, IngestSettings
-from embryoflow.components.select.spec import SelectSettings
 from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.pipelines.engine.runs import Run
+from embryoflow.pipelines.graph import project
 from embryoflow.shared.errors import Damaged, EmbryoflowError
 from embryoflow.shared.models.weights import AGE, DESCRIPTION
 from embryoflow.shared.settings import Cropping
@@ -32,8 +33,9 @@ def scoring_of(run: Run, smoothing: SmoothSettings | None, folder: Path) -> Scor
     settled = run.artifact(("ingest",), "conventions")
     sources = run.node("ingest").settings_as(IngestSettings).sources  # format 1 settled nothing beyond these
     as_written = [source.model_dump(mode="json", include=set(CONVENTIONS), exclude_defaults=True) for source in sources]
+    crop = next(node for node in run.plan.nodes if node.component == "crop")
     return Scoring(
-        cropping=run.node("select").settings_as(SelectSettings).cropping,
+        cropping=project(Cropping, crop.settings_as(CropSettings)),
         smoothing=smoothing,
         conventions=json.loads(settled.read()) if settled.files else as_written,
         checksums={

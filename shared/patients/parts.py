@@ -1,10 +1,8 @@
 """Who a patient is, and which patients a step may learn from."""
 
 import hashlib
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import pandas as pd
+import pandas as pd
 
 TEST, EXTERNAL, VALIDATION = "test", "external", "validation"
 
@@ -14,7 +12,7 @@ def seeded_share(text: str, seed: object) -> float:
     return int.from_bytes(hashlib.sha256(f"{seed}:{text}".encode()).digest()[:6]) / 2**48
 
 
-def may_learn_from(part: "pd.Series") -> "pd.Series":
+def may_learn_from(part: pd.Series) -> pd.Series:
     return part.str.startswith("fold")
 
 
@@ -22,11 +20,11 @@ def fold_of(number: int) -> str:
     return f"fold{number}"
 
 
-def trains(fold: int, part: "pd.Series") -> "pd.Series":
+def trains(fold: int, part: pd.Series) -> pd.Series:
     return may_learn_from(part) & (part != fold_of(fold))
 
 
-def scored_by(fold: int, table: "pd.DataFrame") -> "pd.DataFrame":
+def scored_by(fold: int, table: pd.DataFrame) -> pd.DataFrame:
     """Returns the rows that a fold's model did not train on. Its own fold becomes the part `validation`."""
     unseen = table[~trains(fold, table["part"])]
     return unseen.assign(part=unseen["part"].replace(fold_of(fold), VALIDATION), fold=fold)

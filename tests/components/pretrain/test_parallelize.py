@@ -18,17 +18,21 @@ from embryoflow.pipelines.engine.runs import step_arguments
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.settings import Resources
 from tests.components.pretrain.test_objectives import TINY, build
-from tests.support import EMBRYOFLOW, on_nodes, run_in_process, table
+from tests.support import EMBRYOFLOW, create_run, on_nodes, run_in_process, table
 
 STEP = "pretrain-mae"
 LONGER = ["pretrain.mae.epochs=6", "pretrain.mae.batch=31"]
 
 
-def planned(minio, **resources):
-    """A run whose next step is pretraining, to be done anew."""
-    site = Site(store="s3://study/ranks", endpoint=minio, resources={"precision": "float32"} | resources)
-    run = run_in_process("study.toml", site, LONGER, until="select")
-    return run.create(run.store, run.plan.model_copy(update={"forced": [STEP]}), run.id)
+@pytest.fixture
+def site(minio, tmp_path):
+    return Site(store=f"s3://study/{tmp_path.name}", endpoint=minio)
+
+
+def planned(site, **resources):
+    """A run whose next step is pretraining."""
+    site = site.model_copy(update={"resources": Resources(precision="float32", **resources)})
+    return create_run("study.toml", site, LONGER, done="select")
 
 
 def start(run, nodes=1):
@@ -69,42 +73,42 @@ def wait_for_checkpoint(run, processes):
 def uninterrupted(_finished_study, minio):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(_finished_study)
-        run = planned(minio)
+        run = planned(Site(store="s3://study/uninterrupted", endpoint=minio))
     execute.execute(run, run.node(STEP))
     return weights(run)
 
 
 @pytest.mark.parametrize("sharding", ["ddp", "fsdp"])
-def test_two_nodes_agree_with_one_process(study, minio, uninterrupted, sharding):
-    run = planned(minio, sharding=sharding, device_batch=8)
+def test_two_nodes_agree_with_one_process(study, site, uninterrupted, sharding):
+    run = planned(site, sharding=sharding, device_batch=8)
     assert finish(start(run, nodes=2)) == [0, 0]
     assert_agree(run, uninterrupted)
 
 
-def test_a_run_killed_mid_epoch_resumes_to_the_same_weights(study, minio, uninterrupted):
-    run = planned(minio, checkpoint_minutes=1e-4)
+def test_a_run_killed_mid_epoch_resumes_to_the_same_weights(study, site, uninterrupted):
+    run = planned(site, checkpoint_minutes=1e-4)
     wait_for_checkpoint(run, processes := start(run))
     processes[0].kill()
     assert finish(processes) == [-signal.SIGKILL]
-    execute.execute(run := planned(minio), run.node(STEP))
+    execute.execute(run := planned(site), run.node(STEP))
     assert run.manifest(STEP).counts["resumed at step"] > 0
     torch.testing.assert_close(weights(run), uninterrupted, atol=0, rtol=0)
     assert not checkpoints(run)
 
 
-def test_a_checkpoint_of_two_sharded_ranks_resumes_on_one(study, minio, uninterrupted):
-    run = planned(minio, sharding="fsdp", checkpoint_minutes=1e-4)
+def test_a_checkpoint_of_two_sharded_ranks_resumes_on_one(study, site, uninterrupted):
+    run = planned(site, sharding="fsdp", checkpoint_minutes=1e-4)
     wait_for_checkpoint(run, processes := start(run, nodes=2))
     processes[0].terminate()
     assert 0 not in finish(processes)
     assert "a checkpoint holds step" in run.status(STEP).error
-    execute.execute(run := planned(minio), run.node(STEP))
+    execute.execute(run := planned(site), run.node(STEP))
     assert run.manifest(STEP).counts["resumed at step"] > 0
     assert_agree(run, uninterrupted)
 
 
-def test_sigterm_saves_a_checkpoint_from_which_two_sharded_processes_go_on(study, minio, uninterrupted, monkeypatch):
-    run, step, taken = planned(minio), trainer.Trainer.step, []
+def test_sigterm_saves_a_checkpoint_from_which_two_sharded_processes_go_on(study, site, uninterrupted, monkeypatch):
+    run, step, taken = planned(site), trainer.Trainer.step, []
 
     def terminated_at_the_fifth(self, micro_batches, rate):
         taken.append(rate)
@@ -116,7 +120,7 @@ def test_sigterm_saves_a_checkpoint_from_which_two_sharded_processes_go_on(study
     with pytest.raises(EmbryoflowError, match="a checkpoint holds step 5"):
         execute.execute(run, run.node(STEP))
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    run = planned(minio, processes=2, sharding="fsdp")
+    run = planned(site, processes=2, sharding="fsdp")
     assert finish(start(run)) == [0]
     assert run.manifest(STEP).counts["resumed at step"] == 5
     assert_agree(run, uninterrupted)

@@ -10,6 +10,7 @@ from embryoflow.components.evaluate.stats import statistics
 from embryoflow.components.evaluate.stats.bootstrap import Bootstrap
 from embryoflow.pipelines import api
 from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.evaluation.metrics import metrics_named
 from tests.support import command
 
 
@@ -39,7 +40,7 @@ def test_among_equally_good_models_a_winner_is_rare_and_intervals_cover():
     winners, covered = [], []
     for seed in range(300):
         table = predictions(dict.fromkeys("ab", 0.87), folds=2, seed=seed).assign(overlap=np.nan)
-        first, second = Bootstrap(300, {}, (0, 1)).estimate(table, ["auroc"])["auroc"].values()
+        first, second = Bootstrap(300, {}, (0, 1)).estimate(table, metrics_named("auroc"))["auroc"].values()
         winners.append(statistics.p_value(first.value - second.value, first.resampled - second.resampled, 100) < 0.05)
         low, high = statistics.interval(first.resampled, 100)
         covered.append(low <= stats.norm.cdf(0.87 / np.sqrt(2)) <= high)
@@ -120,17 +121,15 @@ def test_faulty_predictions_are_refused_with_the_cause(tmp_path, change, cause):
         compared(change(predictions({"a": 1.0}, patients=10)), tmp_path)
 
 
-def test_a_runs_own_predictions_give_its_own_metrics(results, tmp_path):
-    predicted, key = (
-        pd.read_parquet(results / "predictions.parquet"),
-        ["task", "model", "cohort", "subgroup", "metric"],
-    )
-    predicted.to_parquet(tmp_path / "p.parquet")
-    assert command("compare", "p.parquet", "-o", ".", cwd=tmp_path).returncode == 0
-    both = pd.read_csv(results / "metrics.csv").merge(
-        pd.read_csv(tmp_path / "metrics.csv"), "outer", key, indicator=True
-    )
-    assert set(both["task"]) == set(predicted["task"])
+@pytest.mark.parametrize(
+    ("tasks", "options"), [("task != 'quality'", []), ("task == 'quality'", ["--kind", "regression"])]
+)
+def test_a_runs_own_predictions_give_its_own_metrics(results, tmp_path, tasks, options):
+    """Quality is in whole numbers, which would be taken for stages."""
+    pd.read_parquet(results / "predictions.parquet").query(tasks).to_parquet(tmp_path / "p.parquet")
+    assert command("compare", "p.parquet", "-o", ".", *options, cwd=tmp_path).returncode == 0
+    key, compared = ["task", "model", "cohort", "subgroup", "metric"], pd.read_csv(tmp_path / "metrics.csv")
+    both = pd.read_csv(results / "metrics.csv").query(tasks).merge(compared, "outer", key, indicator=True)
     assert set(both["_merge"]) == {"both"}
     np.testing.assert_allclose(both[["value_x", "low_x"]], both[["value_y", "low_y"]], atol=1e-6)
 

@@ -88,7 +88,8 @@ def test_a_step_killed_under_its_workers_fails_the_run(tmp_path):
     with started(site_in(tmp_path), (api.SMOKE, "--until", "toy")) as process:
         eventually(lambda: next(tmp_path.glob("store/steps/toy/**/*.jpg"), None))
         parents = members(process.pid)
-        (step,) = {parent for pid, parent in parents.items() if pid not in parents.values()}
+        workers = [pid for pid in parents if b"multiprocessing-fork" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+        (step,) = set(workers) & {parents[pid] for pid in workers}
         os.kill(step, signal.SIGKILL)
         assert "Was it killed, or out of memory?" in process.communicate(timeout=60)[1]
 
