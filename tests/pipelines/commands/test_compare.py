@@ -122,7 +122,7 @@ def test_faulty_predictions_are_refused_with_the_cause(tmp_path, change, cause):
 
 
 @pytest.mark.parametrize(
-    ("tasks", "options"), [("task != 'quality'", []), ("task == 'quality'", ["--kind", "regression"])]
+    ("tasks", "options"), [("task != 'quality'", []), ("task == 'quality'", ["--kind=regression"])]
 )
 def test_a_runs_own_predictions_give_its_own_metrics(results, tmp_path, tasks, options):
     """Quality is in whole numbers, which would be taken for stages."""
