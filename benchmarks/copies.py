@@ -2,36 +2,41 @@
 
 import shutil
 from contextlib import ExitStack
-from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import typer
-from common import run_recipe, seconds, workspace
+from common import run_recipe, seconds, seconds_in, workspace
 from crop import write_frames
 
+from embryoflow.pipelines.graph import COMPONENTS
 from embryoflow.shared.frames import sketches
 
 WITHOUT = {
-    "embryoflow.shared.frames.reader.sketch": lambda grey: b"",
+    "embryoflow.shared.frames.sketches.thumbnail": lambda grey: None,
+    "embryoflow.shared.frames.sketches.sketch_many": lambda thumbnails: [b""] * len(thumbnails),
     "embryoflow.shared.imaging.is_flat": lambda grey: False,
     "embryoflow.shared.patients.copies.originals": lambda pictures: np.arange(len(pictures)),
 }
 
 
-def added_share(recipe: Path, repeats: int = 5) -> str:
-    """Times the steps up to crop with the search and without it, by turns. Start-up would only lower the share."""
-    import_module("embryoflow.components.crop.run")
-    took: dict[bool, list[float]] = {True: [], False: []}
+def added_share(recipe: Path, repeats: int = 9) -> str:
+    """Times the steps up to crop with the search and without it, by turns. Start-up would only lower the share.
+
+    The search is in normalize and split alone, so those are also given apart from the noise of the other steps.
+    """
+    took: dict[bool, list[tuple[float, float]]] = {True: [], False: []}
     for searching in (True, False) * repeats:
         with ExitStack() as patches:
             for name, nothing in () if searching else WITHOUT.items():
                 patches.enter_context(patch(name, nothing))
-            took[searching].append(seconds(lambda: run_recipe(recipe, recipe.parent / "store", until="crop")))
+            run = run_recipe(recipe, recipe.parent / "store", until="crop")
+        took[searching].append((seconds_in(run, *COMPONENTS), seconds_in(run, "normalize", "split")))
         shutil.rmtree(recipe.parent / "store")
-    searched, bare = np.median(took[True]), np.median(took[False])
-    return f"{searched:.1f} s with the search and {bare:.1f} s without: it adds {searched / bare - 1:.1%}"
+    searched, bare = np.median(took[True], axis=0), np.median(took[False], axis=0)
+    whole, own = (searched - bare) / bare[0]
+    return f"{searched[0]:.1f} s with the search and {bare[0]:.1f} s without: {whole:+.1%}, in its steps {own:+.1%}"
 
 
 def main(frames: int = 5000) -> None:

@@ -27,7 +27,7 @@ from embryoflow.shared.data.names import match
 from embryoflow.shared.data.sheets import read_sheet
 from embryoflow.shared.storage.store import Store
 from embryoflow.shared.training.features import StoredFeatures
-from tests.components.test_crop import CHANGES, real_boxes
+from tests.components.crop.test_crop import CHANGES, real_boxes
 from tests.support import copy_of, write
 
 app = typer.Typer()

@@ -10,7 +10,7 @@ import pandas as pd
 
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.frames.sketches import sketch
+from embryoflow.shared.frames import sketches
 from embryoflow.shared.frames.video import AT
 from embryoflow.shared.storage.store import Store
 
@@ -62,16 +62,20 @@ def read_frame(store: Store, frame: Any) -> Frame:
 def measure(frames: pd.DataFrame, store: Store) -> pd.DataFrame:
     """Adds each frame's status, brightness, checksum and sketch, and whether it is flat."""
 
-    def measured(frame: Any) -> tuple[object, ...]:
-        status, grey, gain, offset, checksum = read_frame(store, frame)
-        if grey is None:
-            return status, gain, offset, checksum, None, False
-        return status, gain, offset, checksum, sketch(grey), imaging.is_flat(grey)
+    def measured(chunk: list[Any]) -> list[tuple[object, ...]]:
+        rows, thumbnails = [], []
+        for frame in chunk:
+            status, grey, gain, offset, checksum = read_frame(store, frame)
+            rows.append((status, gain, offset, checksum, grey is not None and imaging.is_flat(grey)))
+            if grey is not None:
+                thumbnails.append(sketches.thumbnail(grey))
+        drawn = iter(sketches.sketch_many(thumbnails))
+        return [(*row, next(drawn) if row[0] == imaging.OK else None) for row in rows]
 
     rows = list(frames.filter(["path", "size", "bits"]).itertuples())
     chunks = (rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK))
-    found = chain.from_iterable(store.each(lambda chunk: list(map(measured, chunk)), chunks))
-    return frames.join(pd.DataFrame(found, frames.index, ["status", "gain", "offset", "checksum", "sketch", "flat"]))
+    found = chain.from_iterable(store.each(measured, chunks))
+    return frames.join(pd.DataFrame(found, frames.index, ["status", "gain", "offset", "checksum", "flat", "sketch"]))
 
 
 def require_mostly_usable(statuses: Counter[str], examples: dict[str, str]) -> None:

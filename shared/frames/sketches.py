@@ -18,19 +18,32 @@ REFERENCES = 128
 # Shares of bits that differ. Unrelated pictures differ in nearly half; embryos in the same kind of well, in fewer.
 ALWAYS_NEAR, OF_LOOKALIKES = 0.1, 0.5
 
+_COSINES = np.cos(np.pi * np.outer(np.arange(SIDE), np.arange(2 * SIDE) + 0.5) / (2 * SIDE)).astype(np.float32)
 _ROW, _COLUMN = np.indices((SIDE, SIDE))
 _FLIPS = np.stack([np.zeros_like(_ROW), _ROW % 2, _COLUMN % 2, (_ROW + _COLUMN) % 2]).astype(bool)
 _FLIP_WORDS = np.packbits(_FLIPS.reshape(4, -1), axis=1).view(np.uint64)
 
 
-def sketch(grey: np.ndarray) -> bytes:
-    pixels = imaging.resize(grey, 2 * SIDE, 2 * SIDE).astype(np.float32)
-    detail = pixels - cv2.blur(pixels, (7, 7))
-    contrast = cv2.blur(np.abs(detail), (7, 7))
+def thumbnail(grey: np.ndarray) -> np.ndarray:
+    return imaging.resize(grey, 2 * SIDE, 2 * SIDE)
+
+
+def sketch_many(thumbnails: list[np.ndarray]) -> list[bytes]:
+    """Sketches up to 128 at once, as one picture's channels: threads lose time at every call that frees the GIL."""
+    if not thumbnails:
+        return []
+    pixels = np.stack(thumbnails, axis=2).astype(np.float32)
+    detail = pixels - np.atleast_3d(cv2.blur(pixels, (7, 7)))
+    contrast = np.atleast_3d(cv2.blur(np.abs(detail), (7, 7)))
     # Evening out the contrast keeps a well's bright rim, which all its embryos share, from deciding the bits.
     # The floor keeps the noise of a plain ground small.
-    evened = detail / (contrast + (0.3 * contrast.max() + 1e-6))
-    return np.packbits(cv2.dct(evened)[:SIDE, :SIDE] > 0).tobytes()
+    evened = detail / (contrast + (0.3 * contrast.max(axis=0).max(axis=0) + 1e-6))
+    coefficients = _COSINES @ np.ascontiguousarray(evened.transpose(2, 0, 1)) @ _COSINES.T
+    return list(map(bytes, np.packbits(coefficients.reshape(len(thumbnails), -1) > 0, axis=1)))
+
+
+def sketch(grey: np.ndarray) -> bytes:
+    return sketch_many([thumbnail(grey)])[0]
 
 
 def are_copies(first: bytes, second: bytes) -> bool:
