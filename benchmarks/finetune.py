@@ -37,9 +37,9 @@ def main(images: int = 1000 if torch.cuda.is_available() else 20) -> None:
         select = step_in(folder, "select", Settings())
         select.write_table("samples", samples, tables.SAMPLES)
         select.write_table("frames", pd.DataFrame({"frame": frames}), tables.SELECTION)
-        inputs = {"crops": stored_crops(folder, [jpegs])} | {
-            name: output(select, name) for name in ("samples", "frames")
-        }
+        select.write_folder("encoder", folder / "start")
+        inputs = {name: output(select, name) for name in ("samples", "frames", "encoder")}
+        inputs["crops"] = stored_crops(folder, [jpegs])
         settings = {
             "task_name": "t",
             "model_name": "m",
