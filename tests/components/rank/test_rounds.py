@@ -29,8 +29,8 @@ def film(hours, scores, embryo="e"):
 def test_equations_1_and_5_by_hand():
     found = soft_hinge(torch.tensor([1.0, 1.0, -2.0]), torch.tensor([1.0, -1.0, -1.0]))
     assert found.tolist() == pytest.approx([np.log(2), np.log(1 + np.e**2), np.log(1 + 1 / np.e)])
-    lesson = pseudo_labels.PseudoLabels(pd.DataFrame(), SETTINGS)
-    assert lesson.loss(torch.tensor([1.0, 1.0]), np.array([1, 0])).item() == pytest.approx(found[:2].mean().item())
+    labels = pseudo_labels.PseudoLabels(pd.DataFrame(), SETTINGS)
+    assert labels.loss(torch.tensor([1.0, 1.0]), np.array([1, 0])).item() == pytest.approx(found[:2].mean().item())
 
 
 def test_equations_6_and_7_by_hand():

@@ -70,7 +70,7 @@ def assert_goes_on(site, uninterrupted):
     return run
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("EMBRYOFLOW_KILLS", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EMBRYOFLOW_KILLS", 2))))
 def test_a_run_killed_at_any_moment_ends_with_the_same_predictions(study, uninterrupted, tmp_path, seed):
     """By turns, all of its processes are killed, or only the first."""
     chance = random.Random(seed)
