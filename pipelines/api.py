@@ -82,7 +82,7 @@ def check(recipe: Path | str, site: Where = None, overrides: Sequence[str] = ())
 def _create_run(plan: Plan, cached: dict[str, Manifest], site: Site) -> Run:
     """Writes the run, unless the site cannot do what is left of it."""
     store = site.located_store
-    if pending := [node for node in plan.nodes if node.name in plan.wanted and node.name not in cached]:
+    if pending := plan.pending(cached):
         plan = site.runner.prepare(plan, pending, site, store)
     created = Run.create(store, plan)
     record_cached(created, cached)

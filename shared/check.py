@@ -6,6 +6,7 @@ from typing import Generic
 
 import pandas as pd
 
+from embryoflow.shared.data.text import strip_prefix
 from embryoflow.shared.errors import Problems
 from embryoflow.shared.step import S
 from embryoflow.shared.storage.artifact import Artifact
@@ -56,4 +57,4 @@ class Check(Generic[S]):
 
     def named(self, prefix: str) -> dict[str, str]:
         """Returns the aliases of the inputs called `prefix/NAME`, by NAME."""
-        return {alias.removeprefix(f"{prefix}/"): alias for alias in self.inputs if alias.startswith(f"{prefix}/")}
+        return strip_prefix(f"{prefix}/", {alias: alias for alias in self.inputs})

@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from pydantic import BaseModel
-
 from embryoflow.shared.parallel import Item
+from embryoflow.shared.storage.artifact import Record
 
 LOGGER = logging.getLogger("embryoflow.progress")
 SLOWEST = 15  # seconds between reports, once the work has lasted some minutes
 
 
-class Progress(BaseModel, frozen=True):
+class Progress(Record):
     label: str
     done: int
     total: int

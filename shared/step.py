@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from embryoflow.shared.data.tables import write_parquet
+from embryoflow.shared.data.text import strip_prefix
 from embryoflow.shared.settings import Resources, Settings
 from embryoflow.shared.storage.artifact import Artifact, File, Manifest, checksum
 from embryoflow.shared.storage.store import Store
@@ -85,11 +86,7 @@ class Step(Generic[S]):
 
     def named(self, prefix: str) -> dict[str, Artifact]:
         """Returns the inputs called `prefix/NAME`, by NAME."""
-        return {
-            alias.removeprefix(f"{prefix}/"): artifact
-            for alias, artifact in self.inputs.items()
-            if alias.startswith(f"{prefix}/")
-        }
+        return strip_prefix(f"{prefix}/", self.inputs)
 
 
 class Sharded(Settings):

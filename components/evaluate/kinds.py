@@ -36,17 +36,17 @@ def kind_of(task: str, rows: pd.DataFrame, told: str | None) -> str:
     """Returns the kind that was told if the predictions fit it, or else the first that recognises them."""
     rows = rows[rows["part"] != VALIDATION]
     targets = np.sort(rows["target"].dropna().unique())
-    listed = some(f"{target:g}" for target in targets)
+    written = (f"{target:g}" for target in targets)
     if not len(targets):
         raise EmbryoflowError(f"The task {task} has no test row with a target.")
     if told and told not in REPORTINGS:
         raise EmbryoflowError(f'There is no kind "{told}". {suggest(told, REPORTINGS)}')
     if told and not REPORTINGS[told].accepts(rows):
-        raise EmbryoflowError(f"The task {task} cannot be of the kind {told}: its targets are {listed}.")
+        raise EmbryoflowError(f"The task {task} cannot be of the kind {told}: its targets are {some(written)}.")
     two_codes = len(targets) == 2 and (targets % 1 == 0).all() and rows["overlap"].isna().any()
     if two_codes and not told and not is_binary(rows):
         raise EmbryoflowError(
-            f"The targets of {task} are {listed}. If they code an outcome, "
+            f"The targets of {task} are {some(written)}. If they code an outcome, "
             "write them as 0 and 1, with 1 for the event. If they are grades, give --kind stage or regression."
         )
     return told or next(kind for kind, reporting in REPORTINGS.items() if reporting.recognises(rows))

@@ -62,11 +62,12 @@ def read_source(
 
 def _label_problems(parsed: list[ParsedSource], used: tuple[str, ...], store: Store, left: LeftOut) -> Problems:
     """Names each column that no source has, and each sheet or external source that has none of them."""
-    problems, sheets = Problems(), {it.source.name: open_sheet(it.source, store) for it in parsed if it.source.sheet}
-    titles = [title for sheet in sheets.values() for title in sheet.header if title]
-    where = some(sheet.name for sheet in sheets.values()) or "the sources, none of which has a `sheet`"
-    for column in sorted(set(used).difference(*(it.labels["column"].unique() for it in parsed))):
-        if any(sheet.has(column) for sheet in sheets.values()):
+    problems, missing = Problems(), sorted(set(used).difference(*(it.labels["column"].unique() for it in parsed)))
+    sheets = [open_sheet(it.source, store) for it in parsed if it.source.sheet] if missing else []
+    titles = [title for sheet in sheets for title in sheet.header if title]
+    where = some(sheet.name for sheet in sheets) or "the sources, none of which has a `sheet`"
+    for column in missing:
+        if any(sheet.has(column) for sheet in sheets):
             problems.append(
                 f'No embryo has a "{column}": each has rows that contradict each other. Check `columns.embryo`.'
             )

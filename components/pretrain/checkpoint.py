@@ -9,8 +9,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from embryoflow.components.pretrain.spec import PretrainSettings
+from embryoflow.shared.data.text import strip_prefix
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.models.encoders import strip_prefix
 from embryoflow.shared.step import Step
 from embryoflow.shared.training.loop import Epoch
 

@@ -15,8 +15,8 @@ from embryoflow.components.pretrain.objectives.objective import CROP_DRAWS, Obje
 from embryoflow.components.pretrain.parallelize import Ranks, accumulating, apply_compile, parallelize
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.components.pretrain.stream import FrameStream
+from embryoflow.shared.data.text import strip_prefix
 from embryoflow.shared.frames.crops import READERS
-from embryoflow.shared.models.encoders import strip_prefix
 from embryoflow.shared.parallel import in_threads
 from embryoflow.shared.settings import Resources
 from embryoflow.shared.training.devices import autocast, device

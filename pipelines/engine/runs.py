@@ -1,7 +1,7 @@
 """A run in the store: its plan, and how each of its steps ended."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
@@ -41,6 +41,10 @@ class Plan(Record):
             alias: self.starts[link.weights].artifact(store) if link.weights else outputs(link.steps, link.output)
             for alias, link in node.inputs.items()
         }
+
+    def pending(self, finished: Container[str]) -> list[Node]:
+        """Lists the wanted steps that are not among the finished ones."""
+        return [node for node in self.nodes if node.name in self.wanted and node.name not in finished]
 
     def with_stored_weights(self, store: Store) -> "Plan":
         return self.model_copy(update={"starts": {name: it.in_store(store) for name, it in self.starts.items()}})
@@ -187,10 +191,7 @@ class Run:
 
     def progress(self, step: str) -> Progress | None:
         """Returns what a step last reported."""
-        try:
-            return Progress.model_validate_json(self.store.read(f"runs/{self.id}/progress/{step}.json"))
-        except FileNotFoundError:
-            return None
+        return _read(Progress, self.store, f"runs/{self.id}/progress/{step}.json")
 
     def submitted(self, submission: Submission) -> None:
         self.store.write(f"runs/{self.id}/kubeflow.json", submission.model_dump_json().encode())

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
 
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nd", "n.d.", "nan", "null", "none"})
 AMBIGUOUS = "could have a decimal mark or a thousands separator"
@@ -43,3 +45,8 @@ def without_paths(data: Any) -> Any:
     if isinstance(data, list):
         return [without_paths(value) for value in data]
     return "(a path)" if isinstance(data, str) and data.startswith(("/", "s3://")) else data
+
+
+def strip_prefix(prefix: str, named: Mapping[str, Value]) -> dict[str, Value]:
+    """Keeps the entries whose names begin with the prefix, under the rest of their names."""
+    return {name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)}

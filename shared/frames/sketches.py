@@ -4,17 +4,17 @@ The bits are the signs of the lowest 32 x 32 cosine coefficients of a thumbnail.
 columns of those, and a quarter turn also transposes them, so one sketch serves for all eight orientations.
 """
 
-from collections.abc import Iterator
-
 import cv2
 import numpy as np
 
 from embryoflow.shared import imaging
+from embryoflow.shared.parallel import in_batches
 
 SIDE = 32
 BYTES = SIDE * SIDE // 8
 TABLES, KEY_BITS, NEIGHBOURS = 32, 48, 3
 REFERENCES = 128
+AT_ONCE = 512  # sketches, or pairs of them
 # Shares of bits that differ. Unrelated pictures differ in nearly half; embryos in the same kind of well, in fewer.
 ALWAYS_NEAR, OF_LOOKALIKES = 0.1, 0.5
 
@@ -54,13 +54,13 @@ def are_copies(first: bytes, second: bytes) -> bool:
 class _Index:
     def __init__(self, sketches: np.ndarray) -> None:
         self.words = sketches.view(np.uint64)
-        self.transposed = np.concatenate([_transposed(chunk) for chunk in _chunks(sketches)])
+        self.transposed = np.concatenate([_transposed(chunk) for chunk in in_batches(sketches, AT_ONCE)])
         self.columns = np.ascontiguousarray(sketches.T)
 
     def distance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Returns the share of bits that differ in each pair, in the orientation that fits best."""
         found = [np.empty(0)]
-        for ours, theirs in zip(_chunks(first), _chunks(second), strict=True):
+        for ours, theirs in zip(in_batches(first, AT_ONCE), in_batches(second, AT_ONCE), strict=True):
             changed = np.stack([self.words[theirs], self.transposed[theirs]]) ^ self.words[ours]
             by_word = np.ascontiguousarray(changed.transpose(2, 0, 1))  # a sum over the first axis is the fastest
             counts = np.bitwise_count(by_word[:, None] ^ _FLIP_WORDS.T[..., None, None]).sum(axis=0, dtype=np.uint16)
@@ -82,10 +82,6 @@ class _Index:
         distances = self.distance(pictures.repeat(len(references)), np.tile(references, len(pictures)))
         lookalike = np.quantile(distances.reshape(-1, len(references)), 0.1, axis=1, method="higher")
         return np.maximum(OF_LOOKALIKES * lookalike, ALWAYS_NEAR)
-
-
-def _chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
-    return (rows[start : start + 512] for start in range(0, len(rows), 512))
 
 
 def _transposed(sketches: np.ndarray) -> np.ndarray:

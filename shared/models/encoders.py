@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torchvision.models.video import S3D_Weights, s3d
 
+from embryoflow.shared.data.text import strip_prefix
 from embryoflow.shared.errors import EmbryoflowError, some, suggest
 from embryoflow.shared.models import huggingface
 from embryoflow.shared.models.weights import AGE, CONFIG, S3D, TENSORS, Weights
@@ -187,10 +188,6 @@ def set_layer_norm_eps(network: nn.Module, eps: float | None) -> None:
     for module in network.modules():
         if eps and isinstance(module, nn.LayerNorm):
             module.eps = eps
-
-
-def strip_prefix(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
 
 
 def load_whole(network: nn.Module, state: Mapping[str, Tensor], source: Path) -> None:

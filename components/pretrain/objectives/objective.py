@@ -8,8 +8,9 @@ from timm.models.swin_transformer import SwinTransformerBlock
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
+from embryoflow.shared.data.text import strip_prefix
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.models.encoders import Architecture, strip_prefix
+from embryoflow.shared.models.encoders import Architecture
 from embryoflow.shared.training.augment import warp
 
 CROP_DRAWS = 4

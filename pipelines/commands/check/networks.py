@@ -98,9 +98,7 @@ def _draws_saliency(node: Node) -> bool:
 
 
 def _distinct_probes(nodes: Sequence[Node], graph: Sequence[Node]) -> list[Probe]:
-    pretrainings = {
-        _table(node): node.settings_as(PretrainSettings) for node in (*graph, *nodes) if node.component == "pretrain"
-    }
+    pretrainings = {_table(node): node.settings_as(PretrainSettings) for node in graph if node.component == "pretrain"}
     probes: dict[str, Probe] = {}
     for node in nodes:
         for table, probe in _asked(node, pretrainings):

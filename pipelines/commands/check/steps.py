@@ -48,7 +48,7 @@ def check_plan(
     recipe: Recipe, plan: Plan, cached: dict[str, Manifest], store: Store, findings: Findings, thorough: bool
 ) -> None:
     """Adds what the data show to the findings, while another process tries the networks that are still to run."""
-    pending = [node for node in plan.nodes if node.name in plan.wanted and node.name not in cached]
+    pending = plan.pending(cached)
     folders = {name: str(start.location) for name, start in plan.starts.items()}
     with ThreadPoolExecutor(1) as pool:
         networks = pool.submit(network_problems, pending, plan.nodes, folders)
