@@ -40,7 +40,7 @@ segmenter: $(VENV)/installed  ## Train the shipped segmenter again, from drawing
 	$(BIN)/python -m embryoflow.components.segment.rebuild
 
 images:  ## Build the two container images; BUILD="--build-arg ..." goes to docker
-	docker build -f docker/Dockerfile --target light -t embryoflow:light --build-arg BASE=python:3.11-slim $(BUILD) .
+	docker build -f docker/Dockerfile --target light -t embryoflow:light --build-arg BASE=python:3.15-slim $(BUILD) .
 	docker build -f docker/Dockerfile --target torch -t embryoflow:torch $(BUILD) .
 
 pins: $(VENV)/installed  ## Pin the versions that are in the environment now

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -28,8 +27,6 @@ from embryoflow.shared.step import Step
 from embryoflow.shared.storage.artifact import Artifact
 from embryoflow.shared.storage.store import Store
 
-S = TypeVar("S", bound=Settings)
-
 
 @contextmanager
 def workspace() -> Iterator[Path]:
@@ -43,7 +40,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def step_in(folder: Path, name: str, settings: S, inputs: dict[str, Artifact] | None = None) -> Step[S]:
+def step_in[S: Settings](folder: Path, name: str, settings: S, inputs: dict[str, Artifact] | None = None) -> Step[S]:
     """A step to call a component's `run` with, as the pipeline would."""
     (folder / "scratch" / name).mkdir(parents=True, exist_ok=True)
     return Step(

@@ -1,6 +1,6 @@
 # Two targets: `light` for the steps that run no network, and `torch` for the rest.
-# The base needs Python 3.11 or later with venv. On a GPU it also needs a C compiler, for torch.compile.
-ARG BASE=python:3.11
+# The base needs Python 3.15 or later with venv. On a GPU it also needs a C compiler, for torch.compile.
+ARG BASE=python:3.15
 
 FROM ${BASE} AS packages
 ARG PIP_INDEX_URL

@@ -1,18 +1,42 @@
-"""The command line. Commands import what they need when they run, so that --help is instant."""
+"""The command line. It imports lazily, so that --help is instant."""
+
+__lazy_modules__ = [
+    "embryoflow.pipelines",
+    "embryoflow.pipelines.engine.console",
+    "embryoflow.pipelines.engine.runs",
+    "embryoflow.pipelines.runners",
+    "embryoflow.pipelines.runners.kubeflow.ui_outputs",
+    "embryoflow.pipelines.runners.runner",
+    "embryoflow.shared.settings",
+    "rich",
+    "rich.console",
+    "rich.filesize",
+    "rich.table",
+    "rich.text",
+]
 
 import json
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Column, Table
+from rich.text import Text
 
+from embryoflow.pipelines import api
+from embryoflow.pipelines.engine.console import progress_shown, step_line
+from embryoflow.pipelines.engine.runs import Run
+from embryoflow.pipelines.runners import watchdog, worker
+from embryoflow.pipelines.runners.kubeflow.ui_outputs import write_outputs
+from embryoflow.pipelines.runners.runner import SiteSettings
 from embryoflow.shared.errors import Damaged, EmbryoflowError, StepFailed
-
-if TYPE_CHECKING:
-    from embryoflow.pipelines.engine.runs import Run
+from embryoflow.shared.settings import Cropping
 
 app = typer.Typer(
     help="From embryo images and a spreadsheet to trained, honestly evaluated models.",
@@ -36,11 +60,6 @@ Worksheet = Annotated[str | None, typer.Option(help="Of a workbook that has seve
 
 
 def _print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
     headings = (Column(Text(str(name)), overflow="fold") for name in columns)
     table = Table(*headings, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
@@ -49,9 +68,7 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title
         Console(width=None if sys.stdout.isatty() else 160).print(table)
 
 
-def _conclude(run: "Run", output: Path | None) -> None:
-    from embryoflow.pipelines import api
-
+def _conclude(run: Run, output: Path | None) -> None:
     if not (evaluated := run.manifest("evaluate")):
         print(f"Run {run.id} has no report: it did not go as far as evaluate.")
         return
@@ -64,8 +81,6 @@ def _conclude(run: "Run", output: Path | None) -> None:
 @app.command()
 def demo(output: Folder = Path("embryoflow-demo"), site: SiteFile = None) -> None:
     """Draw a toy clinic and run every component on it."""
-    from embryoflow.pipelines import api
-
     _conclude(api.demo(site), output)
 
 
@@ -86,8 +101,6 @@ def init(
     age: Title = None,
 ) -> None:
     """Look at your files, and write a short recipe to start from."""
-    from embryoflow.pipelines import api
-
     api.init(**context.params)
     print(f"Wrote {output}. Read it over, then: embryoflow check {shlex.quote(str(output))}")
 
@@ -95,8 +108,6 @@ def init(
 @app.command()
 def check(recipe: Recipe, site: SiteFile = None, overrides: Overrides = None) -> None:
     """Say what was found, what is wrong, and which steps would run."""
-    from embryoflow.pipelines import api
-
     findings = api.check(recipe, site, overrides or ())
     for title, table in findings.tables.items():
         _print_table(list(table), table.to_numpy().tolist(), title)
@@ -116,8 +127,6 @@ def run(
     output: MaybeFolder = None,
 ) -> None:
     """Run a recipe where the site says, and wait. Finished steps are skipped."""
-    from embryoflow.pipelines import api
-
     _conclude(api.run(recipe, site, overrides or (), until), output)
 
 
@@ -130,8 +139,6 @@ def submit(
     wait: Annotated[bool, typer.Option("--wait", help="Follow the run to its end.")] = False,
 ) -> None:
     """Hand a recipe to a Kubeflow cluster. Finished steps are left out."""
-    from embryoflow.pipelines import api
-
     submitted = api.submit(recipe, site, overrides or (), name, wait)
     if not submitted.pending():
         _conclude(submitted, None)
@@ -145,8 +152,6 @@ def compile(
     overrides: Overrides = None,
 ) -> None:
     """Write a recipe as a Kubeflow pipeline of container components."""
-    from embryoflow.pipelines import api
-
     api.compile(recipe, output, site, overrides or ())
     print(f"Wrote {output}")
 
@@ -161,12 +166,10 @@ def rerun(
     output: MaybeFolder = None,
 ) -> None:
     """Do one step again, from its recorded inputs, in a child run."""
-    from embryoflow.pipelines import api
-
     _conclude(api.rerun(run, step, site, overrides or (), downstream), output)
 
 
-def _steps_finished(run: "Run") -> str:
+def _steps_finished(run: Run) -> str:
     try:
         return f"{len(run.plan.nodes) - len(run.unfinished())} of {len(run.plan.nodes)}"
     except Damaged as error:
@@ -176,8 +179,6 @@ def _steps_finished(run: "Run") -> str:
 @app.command()
 def runs(site: SiteFile = None) -> None:
     """List the runs in the store."""
-    from embryoflow.pipelines import api
-
     rows = [(run.id, run.title, _steps_finished(run), run.plan.parent or "") for run in api.runs(site)]
     _print_table(["Run", "Recipe", "Steps finished", "Rerun of"], rows)
     if not rows:
@@ -187,11 +188,6 @@ def runs(site: SiteFile = None) -> None:
 @app.command()
 def show(run: RunName, site: SiteFile = None) -> None:
     """Show a run's steps and results."""
-    from rich.console import Console
-
-    from embryoflow.pipelines import api
-    from embryoflow.pipelines.engine.console import step_line
-
     found = api.show(run, site)
     found.finished()  # reads the manifests side by side
     for step, status in found.statuses().items():
@@ -206,8 +202,6 @@ def show(run: RunName, site: SiteFile = None) -> None:
 @app.command()
 def export(run: RunName, output: Folder, site: SiteFile = None) -> None:
     """Write a run's report, tables and models to a folder."""
-    from embryoflow.pipelines import api
-
     print(f"Report: {api.export(run, output, site).resolve()}")
 
 
@@ -219,10 +213,6 @@ def prune(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Forget runs, and free what no other run uses."""
-    from rich.filesize import decimal
-
-    from embryoflow.pipelines import api
-
     if not yes:
         runs, size, _ = api.prune(runs, site, killed, dry_run=True)
         typer.confirm(f"Forget {', '.join(runs)} and delete {decimal(size)} for good?", abort=True)
@@ -241,9 +231,6 @@ def crop(
     segmenter: Annotated[Path | None, typer.Option(help="An exported segmenter's folder.")] = None,
 ) -> None:
     """Crop the embryo out of every image in a folder."""
-    from embryoflow.pipelines import api
-    from embryoflow.shared.settings import Cropping
-
     statuses = api.crop(images, output, Cropping(size=size), pattern, segmenter)
     print(", ".join(f"{count:,} {status}" for status, count in statuses.most_common()))
     print(f"Boxes: {output / 'crops.csv'}. Look at random.jpg and least_certain.jpg beside it.")
@@ -272,8 +259,6 @@ def score(
     age: Title = None,
 ) -> None:
     """Score new embryos with an exported model, and rank them within each cycle."""
-    from embryoflow.pipelines import api
-
     scores = api.score(**context.params)
     print(", ".join(f"{count:,} {status}" for status, count in scores["status"].value_counts().items()))
     print(*scores.attrs["notes"], f"Scores: {output}", sep="\n")
@@ -290,8 +275,6 @@ def compare(
     encoding: str = "utf-8-sig",
 ) -> None:
     """Evaluate and compare anyone's predictions."""
-    from embryoflow.pipelines import api
-
     headline = api.compare(predictions, output, kind, resamples, encoding)
     _print_table(list(headline), headline.to_numpy().tolist())
     print(f"Report: {(output / 'report.html').resolve()}")
@@ -308,11 +291,6 @@ def step(
     kfp_outputs: Annotated[tuple[Path, str] | None, typer.Option(help="Where Kubeflow wants the results.")] = None,
 ) -> None:
     """Run one step of a run: what a container does."""
-    from embryoflow.pipelines.engine.console import progress_shown
-    from embryoflow.pipelines.runners import watchdog, worker
-    from embryoflow.pipelines.runners.kubeflow.ui_outputs import write_outputs
-    from embryoflow.pipelines.runners.runner import SiteSettings
-
     watchdog.attach()
     run = worker.open_run(run_id, SiteSettings(store=store, endpoint=endpoint).located_store, order)
     with progress_shown():

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Any, TypeVar
+from typing import Any
 
 from embryoflow import components
 from embryoflow.components.crop.spec import CropSettings
@@ -24,7 +24,6 @@ from embryoflow.shared.step import Component, Sharded
 from embryoflow.shared.storage.artifact import Record
 from embryoflow.shared.tasks.outcomes import Outcomes
 
-S = TypeVar("S", bound=Settings)
 COMPONENTS = sorted(path.parent.name for path in Path(components.__file__).parent.glob("*/spec.py"))
 EVIDENCE = ("ingest", "split", "select")  # the steps that say, in sentences, what is known of who is who
 
@@ -44,7 +43,7 @@ class Node(Record):
     inputs: dict[str, Link] = {}
     after: tuple[str, ...] = ()  # steps that it waits for without reading them
 
-    def settings_as(self, schema: type[S]) -> S:
+    def settings_as[S: Settings](self, schema: type[S]) -> S:
         return schema.model_validate(self.settings)
 
     @property
@@ -68,7 +67,7 @@ def link(steps: str | Sequence[str], output: str) -> Link:
     return Link(steps=(steps,) if isinstance(steps, str) else tuple(steps), output=output)
 
 
-def project(kind: type[S], entry: Settings) -> S:
+def project[S: Settings](kind: type[S], entry: Settings) -> S:
     """Takes the settings of one kind out of a recipe's table, so that a key holds only what its step uses."""
     return kind.model_validate(entry.model_dump(include=set(kind.model_fields)))
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Generic
 
 import pandas as pd
 
 from embryoflow.shared.data.text import strip_prefix
 from embryoflow.shared.errors import Problems
-from embryoflow.shared.step import S
+from embryoflow.shared.settings import Settings
 from embryoflow.shared.storage.artifact import Artifact
 from embryoflow.shared.storage.store import Store
 
@@ -34,7 +33,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Check(Generic[S]):
+class Check[S: Settings]:
     """A step before it runs. Its inputs are what earlier checks returned, or else finished outputs and weights."""
 
     name: str

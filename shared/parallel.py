@@ -4,13 +4,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
-
-Item = TypeVar("Item")
-
-Result = TypeVar("Result")
 
 
 def cores() -> int:
@@ -19,7 +14,9 @@ def cores() -> int:
     return max(1, usable // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None) -> Iterator[Result]:
+def in_threads[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
+) -> Iterator[Result]:
     """Maps in threads, in order, and never more than a few items ahead of the reader."""
     threads = threads or cores()
     pending: deque[Future[Result]] = deque()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from embryoflow.shared.parallel import Item
 from embryoflow.shared.storage.artifact import Record
 
 LOGGER = logging.getLogger("embryoflow.progress")
@@ -45,7 +44,7 @@ class ProgressBar:
                 Progress(label=self.label, done=self.done, total=self.total, unit=self.unit, rate=rate, note=self.note)
             )
 
-    def over(self, items: Iterable[Item], size: Callable[[Item], int] = lambda item: 1) -> Iterator[Item]:
+    def over[Item](self, items: Iterable[Item], size: Callable[[Item], int] = lambda item: 1) -> Iterator[Item]:
         """Yields the items, and counts each once the caller is done with it."""
         for item in items:
             yield item

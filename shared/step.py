@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
 import pyarrow as pa
@@ -19,11 +19,9 @@ from embryoflow.shared.storage.store import Store
 if TYPE_CHECKING:
     from torch import Tensor
 
-S = TypeVar("S", bound=Settings)
-
 
 @dataclass(frozen=True)
-class Component(Generic[S]):
+class Component[S: Settings]:
     """A stage. Raise `revision` whenever the same settings and inputs would give other outputs."""
 
     settings: type[S]
@@ -36,7 +34,7 @@ class Component(Generic[S]):
 
 
 @dataclass
-class Step(Generic[S]):
+class Step[S: Settings]:
     """One attempt at a step. What it writes stays invisible until the manifest is published."""
 
     name: str

@@ -164,7 +164,8 @@ def _without_neighbours(subject: Disc, others: list[Disc], mask: np.ndarray, pro
 
 def _parts_of_neighbours(around: np.ndarray, radius: float) -> np.ndarray:
     """Marks the patches of probability around the subject that run out of the picture, or fade at its edge."""
-    count, patches = cv2.connectedComponents((around > FAINT).view(np.uint8))
+    count, labels = cv2.connectedComponents((around > FAINT).view(np.uint8))
+    patches = labels.astype(np.int32, copy=False)
     edge = np.concatenate([patches[0], patches[-1], patches[:, 0], patches[:, -1]])
     runs_out = np.bincount(edge, minlength=count) > MIN_STUB * radius
     area = np.bincount(patches.ravel())

@@ -76,7 +76,7 @@ def write_picture(step: Step[FinetuneSettings], trial: Trial) -> None:
         rows, backbone = rows[: step.settings.search.saliency], loader.model.encoder.backbone
         assert backbone and isinstance(network, TunedModel)
         images = hold_images(Crops(step.inputs["crops"]), loader.frames[rows])(loader.frames[rows, 0])
-        step.write("picture.jpg", visualize.saliency(network, backbone, images, loader.ages[rows]))
+        step.write("picture.jpg", visualize.saliency(network, backbone, images, loader.ages[rows.tolist()]))
 
 
 def run(step: Step[FinetuneSettings]) -> None:

@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -11,8 +11,6 @@ from embryoflow.components.toy.spec import TOY
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.settings import Settings
 from embryoflow.shared.storage.common import S3
-
-S = TypeVar("S", bound=Settings)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -46,7 +44,7 @@ def override(data: dict[str, Any], assignments: Iterable[str]) -> dict[str, Any]
     return data
 
 
-def validate(kind: type[S], data: dict[str, Any], name: str) -> S:
+def validate[S: Settings](kind: type[S], data: dict[str, Any], name: str) -> S:
     try:
         return kind.model_validate(data)
     except ValidationError as error:

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from embryoflow.components.evaluate.spec import EvaluateSettings
 from embryoflow.pipelines.engine.starting_weights import StartingWeights
@@ -15,7 +15,6 @@ from embryoflow.shared.settings import Resources
 from embryoflow.shared.storage.artifact import FORMAT, Artifact, Manifest, Record
 from embryoflow.shared.storage.store import Store
 
-R = TypeVar("R", bound=Record)
 INTERRUPTED = "It was interrupted."
 
 
@@ -68,7 +67,7 @@ def manifest_location(attempt: str) -> str:
     return f"{key}/manifests/{name}.json"
 
 
-def _read(kind: type[R], store: Store, location: str) -> R | None:
+def _read[R: Record](kind: type[R], store: Store, location: str) -> R | None:
     try:
         return kind.read(store, location)
     except FileNotFoundError:

@@ -3,9 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any
 
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nd", "n.d.", "nan", "null", "none"})
 AMBIGUOUS = "could have a decimal mark or a thousands separator"
@@ -47,6 +45,6 @@ def without_paths(data: Any) -> Any:
     return "(a path)" if isinstance(data, str) and data.startswith(("/", "s3://")) else data
 
 
-def strip_prefix(prefix: str, named: Mapping[str, Value]) -> dict[str, Value]:
+def strip_prefix[Value](prefix: str, named: Mapping[str, Value]) -> dict[str, Value]:
     """Keeps the entries whose names begin with the prefix, under the rest of their names."""
     return {name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
@@ -12,8 +12,6 @@ from embryoflow.shared.models.weights import DESCRIPTION, TRUNK
 from embryoflow.shared.patients.fingerprints import SEEN_FILE, patients_seen_by, seen_file
 from embryoflow.shared.step import Step
 from embryoflow.shared.storage.artifact import Record
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 def write_shared_files(step: Step[Any], config: Record, backbone: Backbone | None, patients: Iterable[str]) -> None:
@@ -29,7 +27,7 @@ def write_fold(step: Step[Any], fold: int, network: nn.Module) -> None:
     step.write_weights(f"model/fold{fold}.safetensors", saved_state(network))
 
 
-def load_folds(folder: Path, count: int, build: Callable[[], Network]) -> list[Network]:
+def load_folds[Network: nn.Module](folder: Path, count: int, build: Callable[[], Network]) -> list[Network]:
     """Returns the fold models, ready for inference."""
     folds = [build().eval() for _ in range(count)]
     for fold, network in enumerate(folds):

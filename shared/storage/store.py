@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from embryoflow.shared.parallel import Item, Result, cores, in_threads
+from embryoflow.shared.parallel import cores, in_threads
 from embryoflow.shared.storage.common import NOT_DATA, REQUESTS, S3, Entry
 from embryoflow.shared.storage.disk import DiskBackend
 
@@ -43,7 +43,7 @@ class Store:
 
             next(S3Backend(self.endpoint, retries=3).folders(self.root), None)
 
-    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def each[Item, Result](self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Maps work that reads or writes files: on every core, and with a server on more threads than that."""
         return in_threads(work, items, max(cores(), REQUESTS if self.endpoint else 1))
 

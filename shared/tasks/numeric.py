@@ -1,18 +1,16 @@
 """What the kinds share whose network learns one number, on a scale of its own."""
 
-from __future__ import annotations
+__lazy_modules__ = ["embryoflow.shared.models.heads", "embryoflow.shared.training.losses", "torch"]
 
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 from pydantic import PositiveFloat
+from torch import Tensor, nn
 
+from embryoflow.shared.models.heads import Encoder
 from embryoflow.shared.settings import Search
 from embryoflow.shared.tasks.task import Task
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
-
-    from embryoflow.shared.models.heads import Encoder
+from embryoflow.shared.training.losses import log_cosh
 
 
 class NumericTask(Task):
@@ -31,8 +29,6 @@ class NumericTask(Task):
         return encoder.with_linear_head(1, self.normalised(mean_target), bool(self.clip_length), self.uses_age)
 
     def loss(self, output: Tensor, target: Tensor, search: Search) -> Tensor:
-        from embryoflow.shared.training.losses import log_cosh
-
         return log_cosh(output[:, 0], self.normalised(target))
 
     def decode(self, output: Tensor) -> Tensor:

@@ -1,30 +1,36 @@
 """What a kind of task is: its keys, samples, network, loss, predictions and report. Each is a module of `kinds`.
 
-Recipes are read where torch and the plotting libraries are slow to import or absent, so a kind imports those in the
-methods that use them.
+Recipes are read where torch and the plotting libraries are slow to import or absent, so a kind imports those lazily.
 """
 
-from __future__ import annotations
+__lazy_modules__ = [
+    "embryoflow.shared.models",
+    "embryoflow.shared.models.encoders",
+    "embryoflow.shared.models.heads",
+    "embryoflow.shared.training.augment",
+    "embryoflow.shared.training.features",
+    "torch",
+]
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from torch import Tensor, nn
 
 from embryoflow.shared.evaluation.reporting import Reporting
+from embryoflow.shared.models import encoders
+from embryoflow.shared.models.encoders import Architecture
+from embryoflow.shared.models.heads import Encoder
 from embryoflow.shared.models.weights import AGE, Model
 from embryoflow.shared.settings import Cropping, Rule, Search, Settings
 from embryoflow.shared.tasks.frames import Timing
 from embryoflow.shared.tasks.study import Funnel, Study
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
-
-    from embryoflow.shared.models.encoders import Architecture
-    from embryoflow.shared.models.heads import Encoder
+from embryoflow.shared.training.augment import flip_rotate_zoom_shift
+from embryoflow.shared.training.features import on_device
 
 
 class Task(Settings):
@@ -111,8 +117,6 @@ class Task(Settings):
         return self
 
     def load_encoder(self, model: Model, start: Path | None) -> tuple[Architecture, Any]:
-        from embryoflow.shared.models import encoders
-
         return encoders.load(model, start)
 
     @abstractmethod
@@ -121,13 +125,9 @@ class Task(Settings):
 
     def targets(self, samples: pd.DataFrame) -> Callable[[np.ndarray], Tensor]:
         """Returns a function from positions among the samples to their targets, on the device."""
-        from embryoflow.shared.training.features import on_device
-
         return on_device(samples["target"]).__getitem__
 
     def augment(self, images: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        from embryoflow.shared.training.augment import flip_rotate_zoom_shift
-
         return flip_rotate_zoom_shift(images), target
 
     @abstractmethod

@@ -36,7 +36,7 @@ def run_chain(count: int, run_step: Callable[[int], bool], folder: Path) -> None
     listener = Listener(str(folder / "launcher"))
     Thread(target=_serve, args=(listener, run_step), daemon=True).start()
     os.environ.update(EMBRYOFLOW_LAUNCHER=listener.address, EMBRYOFLOW_PYTHON=sys.executable)
-    component = dsl.component(_ask_for_step, base_image="python:3.11", install_kfp_package=False)
+    component = dsl.component(_ask_for_step, base_image="python:3.15", install_kfp_package=False)
     # kfp would put this Python's path into a shell's command line unquoted.
     container = component.component_spec.implementation.container
     container.command = [part.replace("python3", '"$EMBRYOFLOW_PYTHON"') for part in container.command]

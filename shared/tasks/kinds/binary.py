@@ -1,28 +1,30 @@
 """An outcome that an embryo has or lacks, such as euploidy."""
 
-from __future__ import annotations
+__lazy_modules__ = [
+    "embryoflow.shared.evaluation",
+    "embryoflow.shared.models.heads",
+    "embryoflow.shared.training.losses",
+    "torch",
+]
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import pandas as pd
+from torch import Tensor, nn
 
-from embryoflow.shared.evaluation import baselines
+from embryoflow.shared.evaluation import figures
+from embryoflow.shared.evaluation.baselines import AGE_ALONE, CHANCE, age_alone, chance
 from embryoflow.shared.evaluation.metrics import metrics_named
 from embryoflow.shared.evaluation.reporting import Averaged, Chart, Reporting
+from embryoflow.shared.models.heads import Encoder
 from embryoflow.shared.settings import OneOrMore, Search
 from embryoflow.shared.tasks.labelled import LabelledTask
 from embryoflow.shared.tasks.labels import is_binary, read_label
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
-
-    from embryoflow.shared.models.heads import Encoder
+from embryoflow.shared.training.losses import smoothed_bce
 
 
 def _charts(averaged: Averaged) -> Iterator[Chart]:
-    from embryoflow.shared.evaluation import figures
-
     yield Chart("ROC of the fold models' average.", figures.roc(averaged.by_model))
     probabilities = {
         model: rows
@@ -41,7 +43,7 @@ class BinaryTask(LabelledTask):
     loss_keys = ("smoothing",)
     reporting = Reporting(
         metrics_named("auroc", "auprc"),
-        baselines={baselines.CHANCE: baselines.chance, baselines.AGE_ALONE: baselines.age_alone},
+        baselines={CHANCE: chance, AGE_ALONE: age_alone},
         charts=_charts,
         ranks_cycles=True,
         accepts=is_binary,
@@ -55,8 +57,6 @@ class BinaryTask(LabelledTask):
         return encoder.with_linear_head(1, mean_target.logit(), bool(self.clip_length), self.uses_age)
 
     def loss(self, output: Tensor, target: Tensor, search: Search) -> Tensor:
-        from embryoflow.shared.training.losses import smoothed_bce
-
         return smoothed_bce(output[:, 0], target, search.smoothing)
 
     def decode(self, output: Tensor) -> Tensor:

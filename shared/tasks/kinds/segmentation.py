@@ -1,29 +1,39 @@
 """Masks of a blastocyst's components. A prediction is an area, and `overlap` what it shares with the true one."""
 
-from __future__ import annotations
+__lazy_modules__ = [
+    "embryoflow.shared.models.encoders",
+    "embryoflow.shared.models.heads",
+    "embryoflow.shared.models.segmentation",
+    "embryoflow.shared.training.devices",
+    "embryoflow.shared.training.features",
+    "embryoflow.shared.training.losses",
+    "torch",
+]
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor, nn
 
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import some
 from embryoflow.shared.evaluation.metrics import metrics_named
 from embryoflow.shared.evaluation.reporting import Chart, Reporting
+from embryoflow.shared.models.encoders import Architecture
+from embryoflow.shared.models.heads import Encoder
+from embryoflow.shared.models.segmentation import MEDSAM, MedSam, SegmentationModel, load_encoder
 from embryoflow.shared.models.weights import AGE, Model
 from embryoflow.shared.settings import Cropping, Name, Search
 from embryoflow.shared.tasks.frames import frame_samples
 from embryoflow.shared.tasks.study import Funnel, Study
 from embryoflow.shared.tasks.task import Task
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
-
-    from embryoflow.shared.models.encoders import Architecture
-    from embryoflow.shared.models.heads import Encoder
+from embryoflow.shared.training.devices import device
+from embryoflow.shared.training.features import as_images
+from embryoflow.shared.training.losses import dice_and_bce
 
 COLOURS = ((60, 60, 230), (230, 170, 40), (60, 200, 230), (90, 200, 90))  # red, blue, yellow, green
 
@@ -88,35 +98,22 @@ class SegmentationTask(Task):
         return samples.assign(masks=[[cropped(png, box) for png in row] for row, box in zip(pngs, boxes, strict=True)])
 
     def load_encoder(self, model: Model, start: Path | None) -> tuple[Architecture, Any]:
-        from embryoflow.shared.models import segmentation
-
-        return segmentation.load_encoder(model, start)
+        return load_encoder(model, start)
 
     def build(self, encoder: Encoder, mean_target: Tensor) -> nn.Module:
-        from embryoflow.shared.models.segmentation import MEDSAM, MedSam, SegmentationModel
-
         network = MedSam if encoder.architecture.name == MEDSAM else SegmentationModel
         return network(encoder.architecture, encoder.network, len(self.masks))
 
     def targets(self, samples: pd.DataFrame) -> Callable[[np.ndarray], Tensor]:
-        import torch
-
-        from embryoflow.shared.training.devices import device
-        from embryoflow.shared.training.features import as_images
-
         if "masks" not in samples:  # new embryos have none
             return lambda rows: torch.zeros(len(rows), 1, 1, 1, device=device())
         return lambda rows: torch.stack([as_images(list(masks)) for masks in samples["masks"].iloc[rows]])
 
     def augment(self, images: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        import torch
-
         both, _ = super().augment(torch.cat([images, target], dim=1), target)
         return both[:, :1], both[:, 1:]
 
     def loss(self, output: Tensor, target: Tensor, search: Search) -> Tensor:
-        from embryoflow.shared.training.losses import dice_and_bce
-
         return dice_and_bce(output, target)
 
     def decode(self, output: Tensor) -> Tensor:
@@ -124,8 +121,6 @@ class SegmentationTask(Task):
 
     def reduce(self, decoded: Tensor, target: Tensor) -> Tensor:
         """Returns (batch, components, 3) areas: the true one, the predicted one, and their overlap."""
-        import torch
-
         true, found = target.expand_as(decoded) > 0.5, decoded > 0.5
         return torch.stack([true, found, true & found], dim=-1).sum(dim=(2, 3))
 

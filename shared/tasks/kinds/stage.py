@@ -1,32 +1,31 @@
 """The stage of development that a frame shows."""
 
-from __future__ import annotations
+__lazy_modules__ = ["embryoflow.shared.evaluation", "embryoflow.shared.models.heads", "torch", "torch.nn.functional"]
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, pad
 
 from embryoflow.shared.data.text import plain
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.evaluation import baselines
+from embryoflow.shared.evaluation import figures
+from embryoflow.shared.evaluation.baselines import MEDIAN, median
 from embryoflow.shared.evaluation.metrics import metrics_named
 from embryoflow.shared.evaluation.reporting import Averaged, Chart, Reporting
 from embryoflow.shared.frames.planes import STACK
+from embryoflow.shared.models.heads import Encoder
 from embryoflow.shared.models.weights import AGE, Model
 from embryoflow.shared.settings import OneOrMore, Rule, Search
 from embryoflow.shared.tasks.frames import NO_HOURS, frame_samples
 from embryoflow.shared.tasks.labels import Label, read_label
 from embryoflow.shared.tasks.numeric import NumericTask
 from embryoflow.shared.tasks.study import Funnel, Study
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
-
-    from embryoflow.shared.models.heads import Encoder
 
 MAX_CLASSES = 20  # whole numbers that `compare` takes for stages
 
@@ -37,8 +36,6 @@ def _are_classes(rows: pd.DataFrame) -> bool:
 
 
 def _charts(averaged: Averaged) -> Iterator[Chart]:
-    from embryoflow.shared.evaluation import figures
-
     image = figures.confusion(averaged.by_model[averaged.lead], averaged.classes)
     yield Chart(f"{averaged.lead}, averaged over its folds.", image)
 
@@ -69,7 +66,7 @@ class StageTask(NumericTask):
     per_frame = True
     reporting = Reporting(
         metrics_named("top1", "top2", "qwk", "spearman", "mae"),
-        baselines={baselines.MEDIAN: partial(baselines.median, interpolation="lower")},
+        baselines={MEDIAN: partial(median, interpolation="lower")},
         charts=_charts,
         accepts=_are_classes,
         recognises=_are_classes,
@@ -141,14 +138,10 @@ class StageTask(NumericTask):
         return encoder.with_linear_head(outputs, self.normalised(mean_target))
 
     def loss(self, output: Tensor, target: Tensor, search: Search) -> Tensor:
-        from torch.nn.functional import cross_entropy
-
         return super().loss(output, target, search) if output.shape[1] == 1 else cross_entropy(output, target.long())
 
     def decode(self, output: Tensor) -> Tensor:
         """Returns a stage's place. From a softmax, that is the likeliest, nudged towards its likelier neighbour."""
-        from torch.nn.functional import pad
-
         if output.shape[1] == 1:
             return super().decode(output)
         probability, likeliest = pad(output.softmax(dim=1), (1, 1)), output.argmax(dim=1, keepdim=True)

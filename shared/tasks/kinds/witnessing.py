@@ -1,28 +1,34 @@
 """Whether an early and a late frame show the same embryo. A prediction is the cosine of their two vectors."""
 
-from __future__ import annotations
+__lazy_modules__ = [
+    "embryoflow.shared.evaluation",
+    "embryoflow.shared.models.heads",
+    "embryoflow.shared.training.losses",
+    "torch",
+    "torch.linalg",
+]
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+from torch.linalg import svd
 
+from embryoflow.shared.evaluation import figures
 from embryoflow.shared.evaluation.metrics import metrics_named
 from embryoflow.shared.evaluation.reporting import Chart, Reporting
+from embryoflow.shared.models.heads import EmbeddingModel, Encoder
 from embryoflow.shared.patients.parts import EXTERNAL
 from embryoflow.shared.settings import Search
 from embryoflow.shared.tasks.frames import Timing, embryo_samples
 from embryoflow.shared.tasks.labels import is_binary
 from embryoflow.shared.tasks.study import Funnel, Study
 from embryoflow.shared.tasks.task import Task
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
-
-    from embryoflow.shared.models.heads import Encoder
+from embryoflow.shared.training.losses import semi_hard_triplet
 
 ANY_DISH, SAME_DISH = "any dish", "same dish"
 
@@ -45,8 +51,6 @@ def _same_dish(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _illustration(model: str, points: bytes) -> Chart:
-    from embryoflow.shared.evaluation import figures
-
     caption = f"{model}: a line joins a test embryo's early (open) and late frame."
     return Chart(caption, figures.principal_plane(np.array(json.loads(points))))
 
@@ -89,14 +93,10 @@ class WitnessingTask(Task):
         return embryo_samples(self.timing, study.central, funnel, name).assign(target=np.nan)
 
     def build(self, encoder: Encoder, mean_target: Tensor) -> nn.Module:
-        from embryoflow.shared.models.heads import EmbeddingModel
-
         assert encoder.backbone
         return EmbeddingModel(encoder.backbone)
 
     def loss(self, output: Tensor, target: Tensor, search: Search) -> Tensor:
-        from embryoflow.shared.training.losses import semi_hard_triplet
-
         return semi_hard_triplet(output, search.margin)
 
     def decode(self, output: Tensor) -> Tensor:
@@ -118,8 +118,6 @@ class WitnessingTask(Task):
 
     def illustrate(self, decoded: Tensor, images: Tensor, target: Tensor) -> tuple[str, bytes]:
         """Returns the vectors in their principal plane, as (embryos, 2 frames, 2 components)."""
-        from torch.linalg import svd
-
         vectors = decoded.flatten(0, 1).cpu()
         centred = vectors - vectors.mean(dim=0)
         points = centred @ svd(centred, full_matrices=False).Vh[:2].T
