@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 
 MEDIAN, CHANCE, AGE_ALONE = "the median", "chance", "age alone"
@@ -25,5 +24,5 @@ def age_alone(samples: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
     aged, known = samples.dropna(subset="age"), known.dropna(subset="age")
     if known["target"].nunique() != 2:
         return samples.head(0)
-    regression = LogisticRegression(C=np.inf).fit(known[["age"]] - 35, known["target"])
+    regression = LogisticRegression(alpha=0).fit(known[["age"]] - 35, known["target"])
     return aged.assign(prediction=regression.predict_proba(aged[["age"]] - 35)[:, 1])
