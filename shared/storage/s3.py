@@ -48,7 +48,13 @@ class S3Backend:
                 maxsize=2 * REQUESTS,
                 timeout=Timeout(connect=10, read=300),
                 ca_certs=os.environ.get(CA_FILE) or certifi.where(),
-                retries=Retry(retries, backoff_factor=0.2, backoff_max=6, status_forcelist=[500, 502, 503, 504]),
+                retries=Retry(
+                    retries,
+                    backoff_factor=0.2,
+                    backoff_max=6,
+                    status_forcelist=[500, 502, 503, 504],
+                    respect_retry_after_header=False,  # MinIO asks for a minute whenever it is starting
+                ),
             ),
         )
 

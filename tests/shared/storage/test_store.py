@@ -86,6 +86,29 @@ def test_a_download_that_breaks_off_is_begun_again(tmp_path, monkeypatch):
     assert server.downloads == 6
 
 
+class StartingUp(BaseHTTPRequestHandler):
+    """Answers as MinIO does until it is ready."""
+
+    def do_GET(self):
+        self.send_response(503)
+        self.send_header("Retry-After", "60")
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+
+def test_a_server_that_asks_for_a_minute_does_not_get_one_on_every_retry(monkeypatch):
+    for name, value in CREDENTIALS.items():
+        monkeypatch.setenv(name, value)
+    pauses = []
+    monkeypatch.setattr("time.sleep", pauses.append)
+    with HTTPServer(("127.0.0.1", 0), StartingUp) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        with pytest.raises(EmbryoflowError, match="did not answer"):
+            Store("s3://study", f"http://127.0.0.1:{server.server_port}").read("key")
+        server.shutdown()
+    assert 60 < sum(pauses) < 90
+
+
 def test_a_private_ca_is_trusted_only_when_it_is_named(minio, tmp_path, monkeypatch):
     (certs := tmp_path / "certs").mkdir()
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=store -addext subjectAltName=IP:127.0.0.1"
