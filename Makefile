@@ -1,12 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+IMAGE ?= embryoflow
+VERSION = $(shell $(BIN)/embryoflow version)
 BENCHMARKS ?= crop copies pretrain finetune rank rounds evaluate ingest commands
 
-.PHONY: help demo smoke test kills lint bench segmenter images pins
+.PHONY: help demo smoke test kills lint bench segmenter images push cluster-test pins
 
 help:  ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -39,9 +41,16 @@ bench: $(VENV)/installed .servers/installed  ## Run the benchmarks, or those in 
 segmenter: $(VENV)/installed  ## Train the shipped segmenter again, from drawings
 	$(BIN)/python -m embryoflow.components.segment.rebuild
 
-images:  ## Build the two container images; BUILD="--build-arg ..." goes to docker
-	docker build -f docker/Dockerfile --target light -t embryoflow:light --build-arg BASE=python:3.15-slim $(BUILD) .
-	docker build -f docker/Dockerfile --target torch -t embryoflow:torch $(BUILD) .
+images: $(VENV)/installed  ## Build the two container images as IMAGE:VERSION-light and -torch; BUILD="--build-arg ..." goes to docker
+	docker build -f docker/Dockerfile --target light -t $(IMAGE):$(VERSION)-light --build-arg BASE=python:3.15-slim $(BUILD) .
+	docker build -f docker/Dockerfile --target torch -t $(IMAGE):$(VERSION)-torch $(BUILD) .
+
+push: images  ## Build them, and push them to the registry that IMAGE names
+	docker push $(IMAGE):$(VERSION)-light
+	docker push $(IMAGE):$(VERSION)-torch
+
+cluster-test: $(VENV)/installed  ## Try the Kubeflow cluster of SITE=FILE, before a long study
+	EMBRYOFLOW_SITE=$(abspath $(SITE)) $(BIN)/pytest --exitfirst --verbose --capture=no --tb=short tests/cluster_acceptance.py $(ARGS)
 
 pins: $(VENV)/installed  ## Pin the versions that are in the environment now
 	(head -1 docker/pins.txt && $(BIN)/pip freeze --exclude-editable) > docker/pins.new && mv docker/pins.new docker/pins.txt

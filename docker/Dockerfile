@@ -29,6 +29,8 @@ ARG PIP_NO_INDEX
 # PyPI's torch is for CUDA. For a smaller image without it: https://download.pytorch.org/whl/cpu
 ARG TORCH_INDEX
 RUN pip install --constraint /source/pins.txt ${TORCH_INDEX:+--extra-index-url $TORCH_INDEX} torch torchvision timm transformers
+# Where Google Kubernetes Engine mounts the driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 COPY . /source/
 RUN pip install --no-deps /source
 USER 1000:1000

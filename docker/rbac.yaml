@@ -1,4 +1,4 @@
-# Lets a pipeline's pods start, follow and delete TrainJobs: all that pretraining on several nodes needs.
+# Lets a pipeline's pods start, follow and delete TrainJobs and read their pods' logs, for pretraining on several nodes.
 # kubectl apply --namespace NAMESPACE -f docker/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -8,6 +8,9 @@ rules:
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainjobs]
     verbs: [create, get, delete]
+  - apiGroups: [""]
+    resources: [pods, pods/log]
+    verbs: [get, list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -5,6 +5,7 @@ __lazy_modules__ = [
     "embryoflow.pipelines.engine.console",
     "embryoflow.pipelines.engine.runs",
     "embryoflow.pipelines.runners",
+    "embryoflow.pipelines.runners.images",
     "embryoflow.pipelines.runners.kubeflow.ui_outputs",
     "embryoflow.pipelines.runners.runner",
     "embryoflow.shared.settings",
@@ -33,6 +34,7 @@ from embryoflow.pipelines import api
 from embryoflow.pipelines.engine.console import progress_shown, step_line
 from embryoflow.pipelines.engine.runs import Run
 from embryoflow.pipelines.runners import watchdog, worker
+from embryoflow.pipelines.runners.images import code_version
 from embryoflow.pipelines.runners.kubeflow.ui_outputs import write_outputs
 from embryoflow.pipelines.runners.runner import SiteSettings
 from embryoflow.shared.errors import Damaged, EmbryoflowError, StepFailed
@@ -281,20 +283,33 @@ def compare(
 
 
 @app.command()
+def version() -> None:
+    """Print the version of this code, with which its container images are tagged."""
+    print(code_version())
+
+
+@app.command()
 def step(
-    name: str,
+    names: list[str],
     run_id: Annotated[str, typer.Option()],  # torchrun would take --run for its own --run-path
     store: Annotated[str, typer.Option()],
     endpoint: str | None = None,
+    s3: Annotated[str, typer.Option(help="The site's s3 table, as JSON.")] = "{}",
     order: Annotated[str | None, typer.Option(help="The recipe, for a compiled pipeline's first step.")] = None,
     trainjob: Annotated[str | None, typer.Option(help="The job in which to run it on several nodes.")] = None,
+    rank_of: Annotated[tuple[str, str] | None, typer.Option(help="The namespace and job that this runs in.")] = None,
     kfp_outputs: Annotated[tuple[Path, str] | None, typer.Option(help="Where Kubeflow wants the results.")] = None,
 ) -> None:
-    """Run one step of a run: what a container does."""
+    """Run steps of a run: what a container does."""
     watchdog.attach()
-    run = worker.open_run(run_id, SiteSettings(store=store, endpoint=endpoint).located_store, order)
+    if rank_of:
+        worker.end_job_with_launcher(*rank_of)
+    run = worker.open_run(run_id, SiteSettings(store=store, endpoint=endpoint, s3=json.loads(s3)).located_store, order)
+    if len(names) > 1:
+        worker.run_each(run, names)
+        return
     with progress_shown():
-        worker.run_step(run, name, trainjob)
+        worker.run_step(run, names[0], trainjob)
     if kfp_outputs:
         write_outputs(run, *kfp_outputs)
 

@@ -14,13 +14,15 @@ SLOWEST = 15  # seconds between reports, once the work has lasted some minutes
 
 class Progress(Record):
     label: str
-    done: int
-    total: int
-    unit: str
-    rate: float  # units a second
+    done: int = 0
+    total: int = 0  # none while the work waits to begin
+    unit: str = ""
+    rate: float = 0  # units a second
     note: str = ""
 
     def __str__(self) -> str:
+        if not self.total:
+            return f"{self.label}: {self.note}"
         left = timedelta(seconds=round((self.total - self.done) / self.rate))
         line = f"{self.label}: {self.done:,}/{self.total:,} {self.unit}, {self.rate:,.1f} a second, {left} left"
         return f"{line}, {self.note}" if self.note else line

@@ -19,6 +19,8 @@ from embryoflow.shared.errors import suggest
 
 Item = TypeVar("Item")
 
+GPUS_GIVEN = "EMBRYOFLOW_GPUS_GIVEN"  # set in a container that was given a GPU, which must then be used
+
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_]*$", max_length=40)]
 Share = Annotated[float, Field(ge=0, le=1)]
 OneOrMore = Annotated[

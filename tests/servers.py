@@ -20,12 +20,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(condition, seconds=120):
+def eventually(condition, seconds=120, pause=0.05):
     """The first true answer."""
     deadline = time.monotonic() + seconds
     while not (answer := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
+        time.sleep(pause)
     return answer
 
 

@@ -39,6 +39,15 @@ def _versions() -> dict[str, str]:
     return {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
 
 
+def _device(node: Node) -> str:
+    """Names the device that the step will use, or says why it cannot."""
+    if component_of(node).image != "torch":
+        return "CPU"
+    from embryoflow.shared.training.devices import device_name
+
+    return device_name()
+
+
 def is_main_rank(node: Node) -> bool:
     return not (component_of(node).distributed and int(os.environ.get("RANK", 0)))
 
@@ -56,7 +65,7 @@ def _reporting_progress(run: Run, node: Node) -> AbstractContextManager[None]:
 def _run_component(run: Run, keyed: KeyedStep) -> None:
     node, started, clock = keyed.node, datetime.now(UTC), time.monotonic()
     folder = f"{keyed.folder}/{started:%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
-    checkpoints = f"{keyed.folder}/checkpoints"
+    checkpoints, device = f"{keyed.folder}/checkpoints", _device(node)
     with _scratch(run) as scratch, _reporting_progress(run, node):
         step = Step(
             node.name,
@@ -83,6 +92,7 @@ def _run_component(run: Run, keyed: KeyedStep) -> None:
         seconds=time.monotonic() - clock,
         peak_bytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024),
         versions=_versions(),
+        device=device,
     )
     run.store.write(manifest_location(manifest.folder), manifest.model_dump_json().encode())
     run.succeed(node.name, "done", manifest)

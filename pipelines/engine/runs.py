@@ -205,6 +205,11 @@ class Run:
         return Artifact.of(self.store, manifests, output)
 
 
-def step_arguments(name: str, run_id: str, store: Store) -> list[str]:
+def run_arguments(run_id: str, store: Store) -> list[str]:
     endpoint = ["--endpoint", store.endpoint] if store.endpoint else []
-    return ["step", name, "--run-id", run_id, "--store", store.root, *endpoint]
+    access = store.access.model_dump_json(exclude_defaults=True)
+    return ["--run-id", run_id, "--store", store.root, *endpoint, *(["--s3", access] if access != "{}" else [])]
+
+
+def step_arguments(name: str, run_id: str, store: Store) -> list[str]:
+    return ["step", name, *run_arguments(run_id, store)]

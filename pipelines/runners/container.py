@@ -15,9 +15,11 @@ from docker.errors import APIError, DockerException, ImageNotFound
 from docker.types import DeviceRequest, Mount
 
 from embryoflow.pipelines.runners.runner import SECONDS_TO_STOP
+from embryoflow.shared.certificates import CA_FILE
 from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.settings import GPUS_GIVEN
 from embryoflow.shared.storage.artifact import Record
-from embryoflow.shared.storage.common import CA_FILE, CREDENTIALS, SESSION_TOKEN
+from embryoflow.shared.storage.common import CREDENTIALS, SESSION_TOKEN
 
 
 class Container(Record):
@@ -63,10 +65,11 @@ def _stop(container: Any) -> None:
 def run_container(wanted: Container) -> int:
     """Creates, starts, awaits and removes the container, and returns its exit status."""
     passed_on = (*CREDENTIALS, SESSION_TOKEN, CA_FILE, "OMP_NUM_THREADS")
+    environment = {name: os.environ[name] for name in passed_on if name in os.environ}
     container = _client(wanted.host).containers.create(
         wanted.image,
         wanted.command,
-        environment={name: os.environ[name] for name in passed_on if name in os.environ},
+        environment=environment | ({GPUS_GIVEN: "1"} if wanted.gpus else {}),
         mounts=[Mount(path, path, "bind", read_only=path in wanted.reads) for path in wanted.reads + wanted.writes],
         user=wanted.user or f"{os.getuid()}:{os.getgid()}",
         group_add=[str(group) for group in os.getgroups()],

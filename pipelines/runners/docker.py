@@ -14,7 +14,9 @@ from embryoflow.pipelines.graph import Node, component_of
 from embryoflow.pipelines.runners.launcher import Call
 from embryoflow.pipelines.runners.local import run_in_order
 from embryoflow.pipelines.runners.runner import AbsolutePath, Runner, SiteSettings
-from embryoflow.shared.storage.common import CA_FILE, S3
+from embryoflow.shared.certificates import CA_FILE
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.storage.common import S3
 from embryoflow.shared.storage.store import Store
 
 
@@ -29,6 +31,10 @@ class Docker(Runner):
     def prepare(self, plan: Plan, pending: Sequence[Node], site: SiteSettings, store: Store) -> Plan:
         from embryoflow.pipelines.runners.container import require_images
 
+        if site.s3.profile:
+            raise EmbryoflowError(
+                "A container cannot read `s3.profile`. Give it keys: `aws configure export-credentials --format env`."
+            )
         require_images(self.host, {site.images.of(node) for node in pending})
         return plan.with_stored_weights(store)
 

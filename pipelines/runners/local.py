@@ -26,7 +26,7 @@ class Local(Runner):
             # The steps before the first that needs torch run while it is being imported.
             if preload or component_of(node).image == "torch":
                 preload.append(f"embryoflow.components.{node.component}.run")
-            arguments = [node.name, run.id, run.store.root, run.store.endpoint]
+            arguments = [node.name, run.id, run.store.root, run.store.endpoint, run.store.access.model_dump_json()]
             calls.append(Call(function=WORKER, arguments=arguments, forked=bool(preload)))
         return run_in_order(calls, console, ["torch._dynamo", WORKER.partition(":")[0], *preload])
 

@@ -11,9 +11,11 @@ from pydantic import AfterValidator, Field
 from embryoflow.pipelines.config.toml import resolve_path
 from embryoflow.pipelines.engine.console import RunConsole
 from embryoflow.pipelines.engine.runs import INTERRUPTED, Plan, Run
-from embryoflow.pipelines.graph import Node, component_of
+from embryoflow.pipelines.graph import Node
+from embryoflow.pipelines.runners.images import Images
 from embryoflow.shared.errors import Detached, EmbryoflowError, StepFailed
 from embryoflow.shared.settings import Resources, Settings
+from embryoflow.shared.storage.common import S3Access
 from embryoflow.shared.storage.store import Store
 
 NO_RECORD = "Its process left no record of its end. Was it killed, or out of memory?"
@@ -30,25 +32,18 @@ Endpoint = Annotated[str, Field(pattern=r"^https?://[^/]+/?$"), AfterValidator(w
 AbsolutePath = Annotated[str, Field(pattern=r"^/.")]
 
 
-class Images(Settings):
-    light: str = "embryoflow:light"
-    torch: str = "embryoflow:torch"
-
-    def of(self, node: Node) -> str:
-        return getattr(self, component_of(node).image)
-
-
 class SiteSettings(Settings):
     """The keys of a site that every runner reads."""
 
     store: str = ".embryoflow"
     endpoint: Endpoint | None = None
+    s3: S3Access = S3Access()
     resources: Resources = Resources()
     images: Images = Images()
 
     @property
     def located_store(self) -> Store:
-        return Store(resolve_path(self.store, Path.cwd()).rstrip("/"), self.endpoint)
+        return Store(resolve_path(self.store, Path.cwd()).rstrip("/"), self.endpoint, self.s3)
 
     def open_store(self) -> Store:
         """Returns the store, or says at once that it cannot be reached. Later, it waits for a server that is away."""

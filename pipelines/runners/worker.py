@@ -1,17 +1,20 @@
 """What a container or a process does: one step of one run, on as many processes and nodes as the site asks."""
 
 import os
+import subprocess
 import sys
+from collections.abc import Sequence
 
 from embryoflow.pipelines.config.schema import Recipe
 from embryoflow.pipelines.engine.cache import KeyedStep, reuse
-from embryoflow.pipelines.engine.execute import execute, record_status
+from embryoflow.pipelines.engine.execute import execute
 from embryoflow.pipelines.engine.planning import plan_of
 from embryoflow.pipelines.engine.runs import Run, step_arguments
-from embryoflow.pipelines.graph import Node, component_of
+from embryoflow.pipelines.graph import component_of
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.settings import Resources
 from embryoflow.shared.storage.artifact import Record
+from embryoflow.shared.storage.common import S3Access
 from embryoflow.shared.storage.store import Store
 
 
@@ -29,32 +32,46 @@ def open_run(run_id: str, store: Store, order: str | None = None) -> Run:
     return Run.open(store, run_id)
 
 
-def _on_nodes(run: Run, node: Node, template: str) -> None:
-    from embryoflow.pipelines.runners.kubeflow.trainjob import Template, TrainJob
-
-    with record_status(run, node):
-        TrainJob(Template.model_validate_json(template), step_arguments(node.name, run.id, run.store)).run()
-        if not run.manifest(node.name):
-            raise EmbryoflowError("The TrainJob ended well, but wrote no result. Does it use the same store?")
-
-
 def run_step(run: Run, name: str, trainjob: str | None = None) -> None:
     """Does the step in this process, or else launches the ranks that do it."""
     node, processes = run.node(name), run.plan.resources.processes
     launches = component_of(node).distributed and (trainjob or processes > 1) and "RANK" not in os.environ
     if not launches:
         execute(run, node)
-    elif run.manifest(name) or reuse(run, KeyedStep.within(run, node)):
+    elif run.manifest(name) or reuse(run, keyed := KeyedStep.within(run, node)):
         return
     elif trainjob:
-        _on_nodes(run, node, trainjob)
+        from embryoflow.pipelines.runners.kubeflow.launch import run_on_nodes
+
+        run_on_nodes(run, keyed, trainjob)
     else:
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"]
         os.execv(sys.executable, [*torchrun, "-m", "embryoflow.pipelines", *step_arguments(name, run.id, run.store)])
 
 
-def main(name: str, run_id: str, root: str, endpoint: str | None) -> None:
+def run_each(run: Run, names: Sequence[str]) -> None:
+    """Does steps that share a pod, each in a process of its own. None needs another, so a failure stops no other."""
+    failed = []
+    for name in names:
+        if not run.manifest(name):
+            print(f"== {name}", flush=True)
+            command = [sys.executable, "-m", "embryoflow.pipelines", *step_arguments(name, run.id, run.store)]
+            if status := subprocess.run(command).returncode:
+                run.fail(name, f"Its process ended with status {status}. Was it killed, or out of memory?")
+                failed.append(name)
+    if failed:
+        raise EmbryoflowError(f"These steps failed: {', '.join(failed)}.")
+
+
+def end_job_with_launcher(namespace: str, job: str) -> None:
+    if os.environ.get("LOCAL_RANK") == "0":
+        from embryoflow.pipelines.runners.kubeflow.trainjob import TrainJob
+
+        TrainJob(namespace, job).end_with_launcher()
+
+
+def main(name: str, run_id: str, root: str, endpoint: str | None, access: str) -> None:
     try:
-        run_step(Run.open(Store(root, endpoint), run_id), name)
+        run_step(Run.open(Store(root, endpoint, S3Access.model_validate_json(access)), run_id), name)
     except (EmbryoflowError, OSError, KeyboardInterrupt) as error:
         sys.exit(str(error))

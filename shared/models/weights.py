@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
+from embryoflow.shared.certificates import trusted_authorities
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.patients.fingerprints import SEEN_FILE
 from embryoflow.shared.settings import Settings
@@ -49,6 +50,7 @@ def find(name: str) -> Path:
             raise EmbryoflowError(f"{name} has no {TENSORS}. Weights are read from safetensors files only.")
         return Path(name)
     repository = name if "/" in name else f"timm/{name}"
+    trusted_authorities()
     try:
         return _download(repository)
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own

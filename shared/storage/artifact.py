@@ -54,6 +54,7 @@ class Manifest(Record):
     seconds: float
     peak_bytes: int  # of the memory of its process
     versions: dict[str, str]
+    device: str | None = None  # an earlier release did not note it
 
     def output(self, name: str) -> dict[str, tuple[str, File]]:
         """Lists an output's files. It is one file, named without its suffix, or a folder of them."""

@@ -1,61 +1,71 @@
 """The store's files behind an S3 endpoint."""
 
 import io
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import urlsplit
+from xml.etree.ElementTree import ParseError
 
-import certifi
 from minio import Minio
 from minio.error import MinioException, S3Error
-from tenacity import retry, retry_if_exception, stop_after_attempt
-from urllib3 import PoolManager, Retry, Timeout
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
+from urllib3 import PoolManager, ProxyManager, Retry, Timeout
 from urllib3.exceptions import HTTPError, ProtocolError, ReadTimeoutError
 
+from embryoflow.shared.certificates import trusted_authorities
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.parallel import in_threads
-from embryoflow.shared.storage.common import CA_FILE, CREDENTIALS, REQUESTS, S3, SESSION_TOKEN, Entry
+from embryoflow.shared.storage.common import REQUESTS, S3, Entry, S3Access
+from embryoflow.shared.storage.credentials import provider_for
 
 RETRIES = 16  # which wait a little over a minute in all
 
-# The client retries a request until the answer begins, but not an answer that breaks off.
-_again_if_broken = retry(
-    retry=retry_if_exception(lambda error: isinstance(error.__cause__, ProtocolError | ReadTimeoutError)),
-    stop=stop_after_attempt(4),
-    reraise=True,
+
+class UploadFailed(MinioException):
+    """The server answered 200 to the end of a multipart upload, and then sent an error."""
+
+
+def _is_transient(error: BaseException) -> bool:
+    cause = error.__cause__
+    if isinstance(cause, S3Error):  # an upload is also unknown once a request whose answer was lost has ended it
+        return cause.code in ("RequestTimeout", "NoSuchUpload")
+    return isinstance(cause, ProtocolError | ReadTimeoutError | ParseError | UploadFailed)
+
+
+# The client retries a request until an answer other than 5xx begins. This retries what goes wrong after that.
+_retried = retry(
+    retry=retry_if_exception(_is_transient), stop=stop_after_attempt(5), wait=wait_exponential(0.1), reraise=True
 )
 
 
 class S3Backend:
-    def __init__(self, endpoint: str | None, retries: int = RETRIES) -> None:
+    def __init__(self, endpoint: str | None, access: S3Access, retries: int = RETRIES) -> None:
         if endpoint is None:
             raise EmbryoflowError('An s3:// location needs its server: set endpoint = "https://..." in the site.')
-        if not all(name in os.environ for name in CREDENTIALS):
-            raise EmbryoflowError(f"Set {' and '.join(CREDENTIALS)} in the environment to use {endpoint}.")
-        address = urlsplit(endpoint)
-        access, secret = (os.environ[name] for name in CREDENTIALS)
-        self.endpoint = endpoint
+        self.endpoint, self.access, address = endpoint, access, urlsplit(endpoint)
+        pool = partial(ProxyManager, access.proxy) if access.proxy else PoolManager
+        connections = pool(
+            maxsize=2 * REQUESTS,
+            timeout=Timeout(connect=10, read=300),
+            ca_certs=trusted_authorities(),
+            retries=Retry(
+                retries,
+                allowed_methods=None,  # POST too, which begins and ends a multipart upload
+                backoff_factor=0.2,
+                backoff_max=6,
+                status_forcelist=[500, 502, 503, 504],
+                respect_retry_after_header=False,  # MinIO asks for a minute whenever it is starting
+            ),
+        )
         self.client: Minio = Minio(
             address.netloc,
-            access_key=access,
-            secret_key=secret,
-            session_token=os.environ.get(SESSION_TOKEN),
+            credentials=provider_for(access, endpoint),
+            region=access.region,
             secure=address.scheme == "https",
-            http_client=PoolManager(
-                maxsize=2 * REQUESTS,
-                timeout=Timeout(connect=10, read=300),
-                ca_certs=os.environ.get(CA_FILE) or certifi.where(),
-                retries=Retry(
-                    retries,
-                    backoff_factor=0.2,
-                    backoff_max=6,
-                    status_forcelist=[500, 502, 503, 504],
-                    respect_retry_after_header=False,  # MinIO asks for a minute whenever it is starting
-                ),
-            ),
+            http_client=connections,
         )
 
     @contextmanager
@@ -68,10 +78,10 @@ class S3Backend:
             if error.code == "NoSuchKey":
                 raise FileNotFoundError(2, "No such object", url) from error
             raise EmbryoflowError(f"{self.endpoint} refused {url}: {error.message} ({error.code}).") from error
-        except (HTTPError, MinioException) as error:
+        except (HTTPError, MinioException, ParseError) as error:
             raise EmbryoflowError(f"The S3 server {self.endpoint} did not answer for {url}: {error}") from error
 
-    @_again_if_broken
+    @_retried
     def read(self, url: str, offset: int = 0, length: int = 0) -> bytes:
         with self._at(url) as (bucket, key), self.client.get_object(bucket, key, offset, length) as response:
             return response.read()
@@ -79,19 +89,26 @@ class S3Backend:
     def open(self, url: str, size: int) -> Any:
         return _RangedFile(self, url, size)
 
-    def write(self, url: str, data: bytes) -> None:
+    @_retried
+    def _upload(self, file: BinaryIO, url: str) -> None:
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
         with self._at(url) as (bucket, key):
-            self.client.put_object(bucket, key, io.BytesIO(data), len(data))
+            if not self.client.put_object(bucket, key, file, size, metadata=dict(self.access.upload_headers)).etag:
+                raise UploadFailed("it took the upload's parts, and failed to join them")
+
+    def write(self, url: str, data: bytes) -> None:
+        self._upload(io.BytesIO(data), url)
 
     def copy_in(self, source: Path, url: str) -> None:
-        with self._at(url) as (bucket, key):
-            self.client.fput_object(bucket, key, str(source))
+        with source.open("rb") as file:
+            self._upload(file, url)
 
     def move_in(self, source: Path, url: str) -> None:
         self.copy_in(source, url)
         source.unlink()
 
-    @_again_if_broken
+    @_retried
     def fetch(self, url: str, copy: Path) -> Path:
         with self._at(url) as (bucket, key):
             self.client.fget_object(bucket, key, str(copy))

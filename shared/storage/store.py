@@ -3,13 +3,13 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from embryoflow.shared.parallel import cores, in_threads
-from embryoflow.shared.storage.common import NOT_DATA, REQUESTS, S3, Entry
+from embryoflow.shared.storage.common import NOT_DATA, REQUESTS, S3, Entry, S3Access
 from embryoflow.shared.storage.disk import DiskBackend
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ class Store:
 
     root: str
     endpoint: str | None = None
+    access: S3Access = field(default_factory=S3Access)
 
     def locate(self, location: str) -> str:
         return location if location.startswith((S3, "/")) else f"{self.root}/{location}"
@@ -34,14 +35,14 @@ class Store:
     def _bucket(self) -> "S3Backend":
         from embryoflow.shared.storage.s3 import S3Backend
 
-        return S3Backend(self.endpoint)
+        return S3Backend(self.endpoint, self.access)
 
     def require_reachable(self) -> None:
         """Asks the store with little patience, so that a wrong address, key or bucket is named at once."""
         if self.root.startswith(S3):
             from embryoflow.shared.storage.s3 import S3Backend
 
-            next(S3Backend(self.endpoint, retries=3).folders(self.root), None)
+            next(S3Backend(self.endpoint, self.access, retries=3).folders(self.root), None)
 
     def each[Item, Result](self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Maps work that reads or writes files: on every core, and with a server on more threads than that."""

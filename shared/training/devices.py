@@ -7,14 +7,33 @@ import torch
 from torch import nn
 from torch.backends import mkldnn
 
+from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.settings import GPUS_GIVEN
+
 SMALL = 256  # pixels a side, up to which a block's attention weights take less memory than the rest of it
 
 
 @cache
 def device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    return torch.device("cpu")
+    """Returns the GPU if there is one. One that was given or is seen, and does not work, is an error."""
+    given = GPUS_GIVEN in os.environ
+    if not (given or torch.cuda.is_available()):
+        return torch.device("cpu")
+    gpu = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    try:
+        torch.ones(1, device=gpu).item()  # a driver or a card that is too old may fail only at the first kernel
+    except (RuntimeError, AssertionError) as error:
+        situation = "This step was given a GPU" if given else "This machine has a GPU"
+        remedy = "" if given else " To use the CPU, set CUDA_VISIBLE_DEVICES to nothing."
+        raise EmbryoflowError(
+            f"{situation}, and torch {torch.__version__} cannot use it: {str(error).strip().splitlines()[0]}",
+            f"The driver and the card must support this build's CUDA ({torch.version.cuda}).{remedy}",
+        ) from error
+    return gpu
+
+
+def device_name() -> str:
+    return torch.cuda.get_device_name(device()) if device().type == "cuda" else "CPU"
 
 
 @cache

@@ -112,7 +112,7 @@ def settings_section(step: Step[EvaluateSettings]) -> Section:
         {f"{name} {version}" for manifest in manifests.values() for name, version in manifest.versions.items()}
     )
     timings = [
-        (name, f"{it.seconds:,.1f}", f"{it.peak_bytes / 2**30:.1f}", f"{it.started:%Y-%m-%d %H:%M}")
+        (name, it.device or "", f"{it.seconds:,.1f}", f"{it.peak_bytes / 2**30:.1f}", f"{it.started:%Y-%m-%d %H:%M}")
         for name, it in manifests.items()
     ]
     recipe = without_paths(step.settings.recipe)
@@ -122,9 +122,8 @@ def settings_section(step: Step[EvaluateSettings]) -> Section:
             for source in recipe["sources"]
         ]
     }
-    table = Table(
-        "Steps", pd.DataFrame(timings, columns=["Step", "Seconds", "Memory (GB)", "Started (UTC)"]), folded=True
-    )
+    columns = ["Step", "Device", "Seconds", "Memory (GB)", "Started (UTC)"]
+    table = Table("Steps", pd.DataFrame(timings, columns=columns), folded=True)
     return Section(
         "Settings and versions",
         [", ".join(versions)],

@@ -17,8 +17,8 @@ from embryoflow.pipelines.engine.runs import Run, Submission
 from embryoflow.pipelines.runners.kubeflow.pipeline import compile_pipeline
 from embryoflow.pipelines.runners.kubeflow.settings import Cluster
 from embryoflow.pipelines.runners.runner import SiteSettings
+from embryoflow.shared.certificates import trusted_authorities
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.storage.common import CA_FILE
 
 TOKEN = "KFP_TOKEN"
 ENDS = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
@@ -26,11 +26,11 @@ SECONDS_BETWEEN_LOOKS = 5
 
 
 @contextmanager
-def _client(cluster: Cluster) -> Iterator[Client]:
+def connected(cluster: Cluster) -> Iterator[Client]:
     """Yields a client that prints nothing, and puts its errors in the user's words."""
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stdout(io.StringIO()):
-            token, ca = os.environ.get(TOKEN), os.environ.get(CA_FILE)
+            token, ca = os.environ.get(TOKEN), trusted_authorities()
             yield Client(cluster.host, namespace=cluster.namespace, existing_token=token, ssl_ca_cert=ca)
     except ApiException as error:
         remedy = f" Set {TOKEN} to a token for the namespace {cluster.namespace}." if error.status in (401, 403) else ""
@@ -40,7 +40,7 @@ def _client(cluster: Cluster) -> Iterator[Client]:
 
 
 def submit(run: Run, cluster: Cluster, site: SiteSettings, name: str | None) -> Submission:
-    with tempfile.TemporaryDirectory(prefix="embryoflow-") as folder, _client(cluster) as client:
+    with tempfile.TemporaryDirectory(prefix="embryoflow-") as folder, connected(cluster) as client:
         compile_pipeline(
             run.pending(), cluster, site, package := Path(folder, "pipeline.yaml"), run.title, run_id=run.id
         )
@@ -57,7 +57,7 @@ def submit(run: Run, cluster: Cluster, site: SiteSettings, name: str | None) -> 
 def wait(submission: Submission, cluster: Cluster, after_each_look: Callable[[], None]) -> str:
     """Polls the run until it ends, and returns its last state."""
     while True:
-        with _client(cluster) as client:
+        with connected(cluster) as client:
             state = client.get_run(submission.id).state
         after_each_look()
         if state in ENDS:

@@ -36,8 +36,11 @@ class Kubeflow(Cluster, Runner):
                     f"Pods cannot reach the S3 server at {store.endpoint or 'no address'}. "
                     "Set `kubeflow.endpoint` to its address inside the cluster."
                 )
-            if not self.credentials:
-                problems.append(f"Set `kubeflow.credentials` to the Secret that holds {' and '.join(CREDENTIALS)}.")
+            if not (self.credentials or site.s3.role):
+                problems.append(
+                    f"Set `kubeflow.credentials` to the Secret that holds {' and '.join(CREDENTIALS)}, "
+                    "or `s3.role = true` if the pods' service account has a role."
+                )
         problems.raise_any()
 
     def is_visible_here(self, paths: Sequence[str]) -> bool:

@@ -1,130 +1,162 @@
-"""A step on several nodes: a TrainJob of Kubeflow Trainer, and the launcher that follows it."""
+"""A step on several nodes: the launcher's pod creates a TrainJob and follows it, and the job ends with that pod."""
 
 import time
-from contextlib import suppress
-from pathlib import PurePosixPath
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from threading import Thread
 from typing import Any
 
 from kubernetes import client, config
 from urllib3 import Retry
 from urllib3.exceptions import HTTPError
 
-from embryoflow.pipelines.runners.kubeflow.settings import Cluster, Pod
-from embryoflow.pipelines.runners.runner import SECONDS_TO_STOP, SiteSettings
+from embryoflow.pipelines.runners.kubeflow.job_template import NODE, JobTemplate
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.storage.artifact import Record, digest
-from embryoflow.shared.storage.common import CA_FILE, CREDENTIALS
 
 GROUP, VERSION, PLURAL = "trainer.kubeflow.org", "v1alpha1", "trainjobs"
-GPU = "nvidia.com/gpu"
-CA = PurePosixPath("/etc/embryoflow/ca.crt")
-NODE = "node"  # Trainer's name for the job and the container that train
-SECONDS_BETWEEN_LOOKS = 5
+SECONDS_BETWEEN_LOOKS, SECONDS_TO_ANSWER = 5, 60
+LOG_LINES = 1000  # of each pod
+
+Object = dict[str, Any]
 
 
-class Template(Record):
-    """A TrainJob but for its name and its arguments, which depend on the run."""
+class JobFailed(EmbryoflowError):
+    """Its message says how the job and each of its pods ended."""
 
-    namespace: str
-    spec: dict[str, Any]
-
-
-def _stated(**fields: object) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value}
+    log = ""
 
 
-def template(cluster: Cluster, site: SiteSettings, pod: Pod) -> Template:
-    volumes: dict[str, dict[str, Any]] = {"/dev/shm": {"emptyDir": {"medium": "Memory"}}}
-    volumes |= {mount: {"persistentVolumeClaim": {"claimName": claim}} for claim, mount in cluster.volumes.items()}
-    environment: list[dict[str, Any]] = [
-        {"name": key, "valueFrom": {"secretKeyRef": {"name": cluster.credentials, "key": key}}}
-        for key in (CREDENTIALS if cluster.credentials else ())
-    ]
-    if cluster.ca:
-        volumes[str(CA.parent)] = {"configMap": {"name": cluster.ca}}
-        environment.append({"name": CA_FILE, "value": str(CA)})
-    names = {mount: f"embryoflow-{number}" for number, mount in enumerate(volumes)}
-    pod_spec = _stated(
-        containers=[{"name": NODE, "volumeMounts": [{"name": names[it], "mountPath": it} for it in volumes]}],
-        volumes=[{"name": names[mount]} | source for mount, source in volumes.items()],
-        serviceAccountName=cluster.service_account,
-        imagePullSecrets=[{"name": name} for name in cluster.pull_secrets],
-        nodeSelector=pod.node_selector,
-        tolerations=[it.model_dump(exclude_none=True) | {"operator": it.operator} for it in pod.tolerations],
-        terminationGracePeriodSeconds=SECONDS_TO_STOP,
-    )
-    trainer = _stated(
-        image=site.images.torch,
-        command=["torchrun", "-m", "embryoflow.pipelines"],
-        env=environment,
-        numNodes=site.resources.nodes,
-        numProcPerNode=site.resources.processes,
-        resourcesPerNode=_stated(
-            requests=_stated(cpu=pod.cpus and f"{pod.cpus:g}", memory=pod.memory), limits=_stated(**{GPU: pod.gpus})
-        ),
-    )
-    # Kubeflow's namespaces add Istio's sidecar to every pod, and ranks cannot meet through it.
-    pods = {"metadata": {"labels": {"sidecar.istio.io/inject": "false"}}, "spec": pod_spec}
-    jobs = [{"name": NODE, "template": {"spec": {"template": pods}}}]
-    patch = {"manager": "embryoflow", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}}}
-    spec = {"runtimeRef": {"name": cluster.runtime}, "trainer": trainer, "runtimePatches": [patch]}
-    return Template(namespace=cluster.namespace, spec=spec)
+def _if_found(call: Callable[..., Any], *arguments: object, **options: object) -> Any:
+    try:
+        return call(*arguments, **options, _request_timeout=SECONDS_TO_ANSWER)
+    except client.ApiException as error:
+        if error.status == 404:
+            return None
+        raise
+
+
+def _conditions(job: Object) -> dict[str, str]:
+    """Returns the conditions that hold, with their messages."""
+    return {it["type"]: it["message"] for it in job.get("status", {}).get("conditions", ()) if it["status"] == "True"}
+
+
+def _trouble(pod: client.V1Pod) -> str | None:
+    """Says why a pod has not started, or how it failed."""
+    if pod.status.message:  # of an eviction
+        return pod.status.message
+    for container in pod.status.container_statuses or ():
+        if (ended := container.state.terminated) and ended.exit_code:
+            return f"{ended.reason}, exit code {ended.exit_code}"
+        if (waiting := container.state.waiting) and waiting.message:
+            return f"{waiting.reason}: {waiting.message}"
+    return next((it.message for it in pod.status.conditions or () if it.reason == "Unschedulable"), None)
 
 
 class TrainJob:
-    """Its name depends on its arguments alone, so a launcher that is retried finds the job of the one before."""
+    """The job of that name, reached with the pod's own account and never with a kubeconfig."""
 
-    def __init__(self, wanted: Template, arguments: list[str]) -> None:
-        self.name, self.place = f"embryoflow-{digest(arguments)[:16]}", (GROUP, VERSION, wanted.namespace, PLURAL)
-        spec = wanted.spec | {"trainer": wanted.spec["trainer"] | {"args": arguments}}
-        kind = {"apiVersion": f"{GROUP}/{VERSION}", "kind": "TrainJob"}
-        self.body = kind | {"metadata": {"name": self.name}, "spec": spec}
+    def __init__(self, namespace: str, name: str) -> None:
+        self.namespace, self.name, self.place = namespace, name, (GROUP, VERSION, namespace, PLURAL)
+        self.selector = f"jobset.sigs.k8s.io/jobset-name={name}"
         settings = client.Configuration()
-        config.load_incluster_config(settings)  # the pod's own account, and never a kubeconfig
+        config.load_incluster_config(settings)
         settings.retries = Retry(total=15, backoff_factor=0.5, backoff_max=30, status_forcelist=[500, 502, 503, 504])
-        self.api = client.CustomObjectsApi(client.ApiClient(settings))
+        connection = client.ApiClient(settings)
+        self.jobs, self.core = client.CustomObjectsApi(connection), client.CoreV1Api(connection)
 
-    def _conditions(self) -> dict[str, str] | None:
-        """Returns the conditions that hold, with their messages, or None if there is no such job."""
-        try:
-            job = self.api.get_namespaced_custom_object(*self.place, self.name, _request_timeout=60)
-        except client.ApiException as error:
-            if error.status == 404:
-                return None
-            raise
-        conditions = job.get("status", {}).get("conditions", ())
-        return {it["type"]: it["message"] for it in conditions if it["status"] == "True"}
+    def _read(self) -> Object | None:
+        return _if_found(self.jobs.get_namespaced_custom_object, *self.place, self.name)
 
-    def _delete(self) -> None:
-        with suppress(client.ApiException):
-            self.api.delete_namespaced_custom_object(*self.place, self.name, _request_timeout=60)
+    def _pods(self) -> list[client.V1Pod]:
+        return _if_found(self.core.list_namespaced_pod, self.namespace, label_selector=self.selector).items
 
-    def _follow(self) -> None:
-        if {"Failed", "Complete"} & set(self._conditions() or ()):
-            self._delete()
-            while self._conditions() is not None:
-                time.sleep(1)
-        if self._conditions() is None:
-            self.api.create_namespaced_custom_object(*self.place, self.body, field_validation="Strict")
-        pods = f"jobset.sigs.k8s.io/jobset-name={self.name}"
-        print(f"Following the TrainJob {self.name}. Its log: kubectl logs -l {pods}", flush=True)
-        while (conditions := self._conditions()) is not None and "Complete" not in conditions:
-            if "Failed" in conditions:  # the job stays, for its pods' logs
-                raise EmbryoflowError(f"The TrainJob {self.name} failed: {conditions['Failed']}")
+    def _troubles(self) -> list[str]:
+        return [f"{pod.metadata.name}: {trouble}" for pod in self._pods() if (trouble := _trouble(pod))]
+
+    def _delete(self, job: Object) -> None:
+        with suppress(client.ApiException):  # it is gone, or another has its name by now
+            only_this = {"preconditions": {"uid": job["metadata"]["uid"]}}
+            _if_found(self.jobs.delete_namespaced_custom_object, *self.place, self.name, body=only_this)
+
+    def _delete_if_orphaned(self) -> None:
+        if job := self._read():
+            (owner,) = job["metadata"]["ownerReferences"]
+            launcher = _if_found(self.core.read_namespaced_pod, owner["name"], self.namespace)
+            if not launcher or launcher.status.phase in ("Failed", "Succeeded"):
+                self._delete(job)
+
+    def _create(self, template: JobTemplate, arguments: list[str], pod: str, tell: Callable[[str], None]) -> Object:
+        """Waits until no other job does this work, or has a pod left that may yet write a checkpoint."""
+        launcher = self.core.read_namespaced_pod(pod, self.namespace, _request_timeout=SECONDS_TO_ANSWER)
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": launcher.metadata.uid}
+        body = {
+            "apiVersion": f"{GROUP}/{VERSION}",
+            "kind": "TrainJob",
+            "metadata": {"name": self.name, "ownerReferences": [owner]},
+            "spec": template.spec(arguments, launcher.spec.service_account_name),
+        }
+        create = partial(self.jobs.create_namespaced_custom_object, _request_timeout=SECONDS_TO_ANSWER)
+        while True:
+            self._delete_if_orphaned()
+            try:
+                if not (self._read() or self._pods()):
+                    return create(*self.place, body, field_validation="Strict")
+            except client.ApiException as error:
+                if error.status != 409:  # which says that another launcher was quicker
+                    raise
+            tell(f"waiting for an earlier TrainJob {self.name} of the same work to end")
             time.sleep(SECONDS_BETWEEN_LOOKS)
-        if conditions is None:
-            raise EmbryoflowError(f"The TrainJob {self.name} was deleted before it finished.")
-        self._delete()
 
-    def run(self) -> None:
-        """Creates the job or takes it up, and returns once it is complete. An interruption deletes it."""
+    def _log(self, pod: client.V1Pod) -> str:
+        with suppress(client.ApiException, HTTPError):  # a pod that never started has none, nor one on a lost node
+            read = partial(self.core.read_namespaced_pod_log, container=NODE, tail_lines=LOG_LINES)
+            return f"== {pod.metadata.name}\n{read(pod.metadata.name, self.namespace, _request_timeout=10)}\n"
+        return ""
+
+    def _follow(self, uid: str, tell: Callable[[str], None]) -> None:
+        print(f"Following the TrainJob {self.name}. Its log: kubectl logs -l {self.selector}", flush=True)
+        while (job := self._read()) and job["metadata"]["uid"] == uid:
+            conditions, troubles = _conditions(job), self._troubles()
+            if "Complete" in conditions:
+                return
+            if "Failed" in conditions:
+                failure = JobFailed(f"The TrainJob {self.name} failed: {conditions['Failed']}", *troubles)
+                failure.log = "".join(map(self._log, self._pods()))
+                raise failure
+            if troubles:
+                tell(troubles[0])
+            time.sleep(SECONDS_BETWEEN_LOOKS)
+        raise EmbryoflowError(f"The TrainJob {self.name} was deleted before it finished.")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            self._follow()
-        except KeyboardInterrupt:
-            self._delete()
-            raise
+            yield
         except client.ApiException as error:
             remedy = {403: "Apply docker/rbac.yaml.", 404: "Is Kubeflow Trainer installed?"}.get(error.status, "")
-            raise EmbryoflowError(f"Kubernetes refused the TrainJob {self.name}. {remedy}\n{error.body}") from None
+            if "denied" in str(error.body):  # by an admission webhook, which also answers 403
+                remedy = "Apply docker/runtime.yaml." if "not found" in error.body else ""
+            raise EmbryoflowError(f"Kubernetes refused the TrainJob {self.name}. {remedy}", error.body) from None
         except HTTPError as error:
             raise EmbryoflowError(f"Kubernetes did not answer for the TrainJob {self.name}: {error}") from None
+
+    def run(self, template: JobTemplate, arguments: list[str], pod: str, tell: Callable[[str], None]) -> None:
+        """Returns once the job is complete. `pod` is the launcher's own, and `tell` hears why nothing moves."""
+        with self._explained():
+            job = self._create(template, arguments, pod, tell)
+            try:
+                self._follow(job["metadata"]["uid"], tell)
+            finally:
+                self._delete(job)
+
+    def end_with_launcher(self) -> None:
+        """For a rank to call. Argo leaves a terminated launcher under a second, which may be too short to delete it."""
+
+        def watch() -> None:
+            while True:
+                time.sleep(3 * SECONDS_BETWEEN_LOOKS)
+                with suppress(client.ApiException, HTTPError):
+                    self._delete_if_orphaned()
+
+        Thread(target=watch, daemon=True).start()
