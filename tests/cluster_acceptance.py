@@ -15,9 +15,9 @@ from embryoflow.pipelines.engine.console import RunConsole
 from embryoflow.pipelines.runners.kubeflow import trainjob
 from embryoflow.pipelines.runners.kubeflow.client import connected, wait
 from tests.servers import eventually
-from tests.support import CLUSTER_STUDY, worked
+from tests.support import CLUSTER_STUDY, table, worked
 
-PRETRAIN, FINETUNE = "pretrain-mae", "finetune-quality-mae"
+PRETRAIN, FINETUNE = "pretrain-mae", "finetune-expansion-mae"
 PATIENCE = 1800  # seconds for any one thing, since a node may have to start and pull the images
 
 
@@ -84,8 +84,8 @@ def finished(site):
 
 
 def metrics(run, folder):
-    table = pd.read_csv(api.export(run, folder).with_name("metrics.csv"))
-    return table.set_index(["task", "model", "cohort", "subgroup", "metric"]).sort_index()
+    rows = pd.read_csv(api.export(run, folder).with_name("metrics.csv"))
+    return rows.set_index(["task", "model", "cohort", "subgroup", "metric"]).sort_index()
 
 
 def test_a_study_pretrained_on_two_nodes_has_the_metrics_of_a_local_run(site, finished, namespace, tmp_path):
@@ -95,8 +95,11 @@ def test_a_study_pretrained_on_two_nodes_has_the_metrics_of_a_local_run(site, fi
         print(f"{step} ran on: {finished.manifest(step).device}")
         assert finished.manifest(step).device != "CPU" or not site.kubeflow.pod(step).gpus
     local = Site(store=str(tmp_path / "store"), resources={"precision": "float32"})
-    here = metrics(api.run(CLUSTER_STUDY, local, quiet=True), tmp_path / "here")
-    there = metrics(finished, tmp_path / "there")
+    local = api.run(CLUSTER_STUDY, local, quiet=True)
+    losses = [table(run, PRETRAIN, "history")["validation"].tolist() for run in (finished, local)]
+    print("Pretraining's last validation loss, there and here:", *(f"{it[-1]:.6f}" for it in losses))
+    assert losses[0] == pytest.approx(losses[1], rel=0.02)
+    here, there = metrics(local, tmp_path / "here"), metrics(finished, tmp_path / "there")
     assert there.index.equals(here.index)
     assert there["value"].isna().equals(here["value"].isna())
     # Other hardware rounds differently, and training carries that on.
@@ -141,7 +144,7 @@ def failure(run, step):
 
 def test_a_failed_trainjob_and_a_failed_step_say_why_and_are_retried(site, finished):
     print()
-    with held_back(site, ["pretrain.mae.seed=1"]) as run, damaged(finished.artifact(("select",), "samples-quality")):
+    with held_back(site, ["pretrain.mae.seed=1"]) as run, damaged(finished.artifact(("select",), "samples-expansion")):
         with damaged(finished.artifact(("split",), "split")):
             site.kubeflow.submit(run, site, RunConsole(run, quiet=False))
             cause = waited_for(lambda: "logs are in" in (error := failure(run, PRETRAIN)) and error)
@@ -175,5 +178,5 @@ def test_pretraining_resumes_after_deleted_pods_and_terminate_leaves_no_trainjob
         kfp.terminate_run(run.submission().id)
     eventually(lambda: not namespace.jobs(), 120, pause=1)
     waited_for(lambda: not namespace.pods_of(job))
-    assert wait(run.submission(), site.kubeflow, lambda _: None).state != "SUCCEEDED"
+    assert wait(run.submission(), site.kubeflow, RunConsole(run, quiet=True)) != "SUCCEEDED"
     run.end("It was terminated.")

@@ -15,7 +15,7 @@ from embryoflow.shared.models.backbone import clear_caches
 from embryoflow.shared.models.heads import FeatureModel
 from embryoflow.shared.patients.parts import fold_of, trains
 from embryoflow.shared.settings import Schedule, Training
-from embryoflow.shared.training.loop import fit, shuffled_batches
+from embryoflow.shared.training.loop import accumulated, fit, shuffled_batches
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,11 @@ def train_fold(
         batch = loader.take(chosen, model.training)
         return loader.task.loss(model(batch.inputs, batch.ages), batch.target, settings.search)
 
+    at_once = getattr(model, "micro_batch", size)
     history = fit(
         model,
         training.model_copy(update={"seed": training.seed + fold}),
-        lambda random: map(loss, shuffled_batches(rows, size, random)),
+        lambda random: (accumulated(loss, chosen, at_once) for chosen in shuffled_batches(rows, size, random)),
         lambda: float(sum(len(chosen) * loss(chosen) for chosen in validation)) / len(held_out),
         f"{label}, fold {fold}",
     )

@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from pydantic import BaseModel
 from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from embryoflow.components.pretrain.parallelize import Ranks
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.shared.data.text import strip_prefix
 from embryoflow.shared.errors import EmbryoflowError
@@ -41,15 +43,23 @@ class Checkpoint:
         step.store.move_in(step.scratch / FILE, f"{step.checkpoints}/{FILE}")
 
     @classmethod
-    def load(cls, step: Step[PretrainSettings]) -> "Checkpoint":
+    def load(cls, step: Step[PretrainSettings], ranks: Ranks) -> "Checkpoint":
         """Loads the step's checkpoint, or returns an empty one if none has been saved."""
-        with suppress(FileNotFoundError):
-            path = step.store.fetch(f"{step.checkpoints}/{FILE}", step.scratch / f"resumed-{FILE}")
-            with safe_open(path, "pt") as file:  # opened once, since another run may replace it
+        copy, loaded = step.scratch / f"resumed-{FILE}", cls()
+
+        def fetch() -> Path | None:
+            with suppress(FileNotFoundError):
+                return step.store.fetch(f"{step.checkpoints}/{FILE}", copy)
+            return None
+
+        if path := ranks.once_a_node(fetch):
+            with suppress(FileNotFoundError), safe_open(path, "pt") as file:  # once, since another run may replace it
                 position = Position.model_validate_json(file.metadata()["position"])
                 tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
-            return cls(position, *(strip_prefix(f"{group}:", tensors) for group in GROUPS))
-        return cls()
+                loaded = cls(position, *(strip_prefix(f"{group}:", tensors) for group in GROUPS))
+        ranks.total(0)  # until every rank has read the copy
+        copy.unlink(missing_ok=True)
+        return loaded
 
 
 def not_finite(steps: int) -> EmbryoflowError:

@@ -1,7 +1,7 @@
 """Compiling and sharding an objective from outside, over the processes of a torchrun job. One process opens no port."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +26,14 @@ class Ranks:
         if self.world > 1:
             dist.all_reduce(summed, group=self.on_cpu)
         return summed.tolist()
+
+    def once_a_node[Result](self, work: Callable[[], Result]) -> Result:
+        """Has each node's first rank do the work, and gives its result to the node's other ranks too."""
+        if self.world == 1:
+            return work()
+        local, results = int(os.environ["LOCAL_RANK"]), list[Any]([None] * self.world)
+        dist.all_gather_object(results, None if local else work(), self.on_cpu)
+        return results[self.rank - local]
 
 
 @contextmanager

@@ -42,7 +42,7 @@ def open_stream(step: Step[PretrainSettings], role: str, embryos: pd.Index) -> F
 def train(step: Step[PretrainSettings], streams: dict[str, FrameStream], start: Path | None) -> tuple[Checkpoint, bool]:
     """Returns the end state, and whether this is the rank that writes it."""
     with init_distributed() as ranks:
-        objective, resumed = build_objective(step.settings, start), Checkpoint.load(step)
+        objective, resumed = build_objective(step.settings, start), Checkpoint.load(step, ranks)
         if resumed.weights:
             objective.load_state_dict(resumed.weights)
             step.counts["resumed at step"] = resumed.position.steps

@@ -70,6 +70,8 @@ class SegmentationModel(nn.Module):
 class MedSam(nn.Module):
     """One SAM for each component, prompted with a box around the whole picture."""
 
+    micro_batch = 1  # each SAM keeps over 3 GB of an image for its backward pass
+
     def __init__(self, architecture: Architecture, network: Any, components: int) -> None:
         super().__init__()
         self.architecture = architecture

@@ -1,9 +1,13 @@
 """Finding starting weights, without importing torch."""
 
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Literal
 
 from pydantic import PositiveInt
@@ -14,6 +18,7 @@ from embryoflow.shared.patients.fingerprints import SEEN_FILE
 from embryoflow.shared.settings import Settings
 
 CONFIG, TENSORS, CARD = "config.json", "model.safetensors", "README.md"
+PICKLE = "pytorch_model.bin"  # what older repositories have in place of TENSORS
 DESCRIPTION, TRUNK = "model.json", "trunk.safetensors"  # of a finished model
 AGE, S3D = "age", "s3d"  # networks that no hub holds
 PRETRAINED_HERE = "pretrain."  # followed by the name of one of the recipe's pretrainings
@@ -51,15 +56,51 @@ def find(name: str) -> Path:
         return Path(name)
     repository = name if "/" in name else f"timm/{name}"
     trusted_authorities()
+    if (converted := _converted(repository)).exists():
+        return converted
     try:
         return _download(repository)
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
+        if "/" not in name and find_spec("timm") and _download_from_authors(name, converted):
+            return converted
         remedy = f'Give a timm name with its tag, such as "resnet18.a1_in1k", or a folder with {CONFIG} and {TENSORS}.'
         if any("CERTIFICATE_VERIFY_FAILED" in str(cause) for cause in _causes(error)):
             remedy = "Its certificate is not trusted. Behind a proxy, set SSL_CERT_FILE to your own authority's."
+        elif not find_spec("torch"):
+            remedy = "Weights that are not safetensors need torch, which this image lacks. Use `embryoflow submit`."
         raise EmbryoflowError(
             f'The weights "{name}" could not be had from huggingface.co/{repository} ({type(error).__name__}). {remedy}'
         ) from error
+
+
+def _converted(repository: str) -> Path:
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+
+    return Path(HF_ASSETS_CACHE, "embryoflow", repository.replace("/", "--"))
+
+
+@contextmanager
+def _appearing_whole(folder: Path) -> Iterator[Path]:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        (partial := Path(scratch, "weights")).mkdir()
+        yield partial
+        if not folder.exists():  # another process may have been quicker
+            partial.rename(folder)
+
+
+def _download_from_authors(name: str, folder: Path) -> bool:
+    from embryoflow.shared.models import conversion
+
+    if not (url := conversion.authors_url(name)):
+        return False
+    try:
+        with _appearing_whole(folder) as partial:
+            if stated := conversion.convert_from_authors(name, partial):
+                (partial / CARD).write_text(f"license: {stated}\n")
+    except (OSError, RuntimeError, UnpicklingError) as error:
+        raise EmbryoflowError(f'The weights "{name}" could not be had from {url}: {error}') from error
+    return True
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -68,24 +109,42 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
+def _is_absent(error: Exception) -> bool:
+    """Tells whether the hub itself answered that there is no such file."""
+    answers = {getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)}
+    return bool(answers & {403, 404})
+
+
 def _download(repository: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    for file in (CONFIG, TENSORS):
-        cached = try_to_load_from_cache(repository, file)
-        path = cached if isinstance(cached, str) else hf_hub_download(repository, file)
-    if path != cached:
+    def download_if_there(file: str, revision: str | None = None) -> str | None:
+        try:
+            return hf_hub_download(repository, file, revision=revision)
+        except Exception as error:
+            if not _is_absent(error):
+                raise
+        return None
+
+    if not isinstance(try_to_load_from_cache(repository, CONFIG), str):
+        hf_hub_download(repository, CONFIG)
+    if not isinstance(path := try_to_load_from_cache(repository, TENSORS), str):
+        path = download_if_there(TENSORS) or hf_hub_download(repository, PICKLE)
         with suppress(OSError):  # a repository need not have a card
             hf_hub_download(repository, CARD)
     folder = Path(path).parent
     if not repository.startswith(PUBLISHERS) and try_to_load_from_cache(repository, SEEN_FILE) is None:
-        try:
-            hf_hub_download(repository, SEEN_FILE, revision=folder.name)
-        except Exception as error:  # only the hub's own answer shows that the weights have seen no patient
-            answers = [getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)]
-            if not {403, 404}.intersection(answers):
-                raise
-    return folder
+        download_if_there(SEEN_FILE, folder.name)  # only the hub's own answer shows that they have seen no patient
+    if Path(path).name == TENSORS:
+        return folder
+    from embryoflow.shared.models.conversion import convert_pickle
+
+    with _appearing_whole(_converted(repository)) as partial:
+        for file in (CONFIG, CARD, SEEN_FILE):
+            if (folder / file).exists():
+                shutil.copyfile(folder / file, partial / file)
+        convert_pickle(Path(path), partial / TENSORS)
+    return _converted(repository)
 
 
 def licence(folder: Path | None) -> str | None:

@@ -30,6 +30,19 @@ def shuffled_batches(rows: np.ndarray, size: int, random: np.random.Generator) -
     return np.array_split(random.permutation(rows), math.ceil(len(rows) / size))
 
 
+def accumulated(loss: Callable[[np.ndarray], Tensor], rows: np.ndarray, at_once: int) -> Tensor:
+    """Returns the rows' mean loss. The gradients of all but the last micro-batch are accumulated on the way."""
+    if len(rows) <= at_once:
+        return loss(rows)
+    *earlier, last = np.array_split(rows, math.ceil(len(rows) / at_once))
+    shares = []
+    for chosen in earlier:
+        share = loss(chosen) * len(chosen) / len(rows)
+        share.backward()
+        shares.append(share.detach())
+    return sum(shares) + loss(last) * len(last) / len(rows)
+
+
 def fit(
     model: nn.Module,
     training: Training,

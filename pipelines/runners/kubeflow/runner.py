@@ -67,9 +67,11 @@ class Kubeflow(Cluster, Runner):
 
         submission = run.submission() or self.submit(run, site, console)
         try:
-            return f"Kubeflow says {client.wait(submission, self, console.refresh)}: {submission.url}"
+            state = client.wait(submission, self, console)
         except (EmbryoflowError, KeyboardInterrupt) as error:
             going_on = (
                 f"Run {run.id} goes on without this command: `embryoflow show` follows it, and Kubeflow stops it."
             )
             raise Detached(*error.args, going_on) from None
+        logs = client.pods_command(submission, self, "logs -c main")
+        return f"Kubeflow says {state}: {submission.url}\nIts pods' last lines: {logs}"

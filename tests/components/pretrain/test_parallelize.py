@@ -138,7 +138,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpo
         run_in_process(
             "study.toml", Site(resources={"checkpoint_minutes": 1e-9}), ["pretrain.mae.seed=1"], until="pretrain"
         )
-    kept = Checkpoint.load(saved[-1])
+    kept = Checkpoint.load(saved[-1], Ranks())
     assert kept.position.steps == 3
     assert all(value.isfinite().all() for value in kept.weights.values())
 
