@@ -8,6 +8,8 @@ from typing import IO
 
 import certifi
 
+from embryoflow.shared.errors import EmbryoflowError
+
 CA_FILE = "SSL_CERT_FILE"
 
 
@@ -25,7 +27,10 @@ def trusted_authorities() -> str:
     """Returns the file that holds them all, and points SSL_CERT_FILE at it, since libraries trust that file alone."""
     if not os.environ.get(CA_FILE):
         return certifi.where()
-    stated = Path(os.environ[CA_FILE]).read_bytes()
+    try:
+        stated = Path(os.environ[CA_FILE]).read_bytes()
+    except OSError as error:
+        raise EmbryoflowError(f"{CA_FILE} names {error.filename}, which cannot be read: {error.strerror}.") from error
     if certifi.contents().encode() not in stated:
         os.environ[CA_FILE] = _with_public_ones(stated).name
     return os.environ[CA_FILE]

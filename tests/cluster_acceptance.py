@@ -144,8 +144,8 @@ def failure(run, step):
 
 def test_a_failed_trainjob_and_a_failed_step_say_why_and_are_retried(site, finished):
     print()
-    with held_back(site, ["pretrain.mae.seed=1"]) as run, damaged(finished.artifact(("select",), "samples-expansion")):
-        with damaged(finished.artifact(("split",), "split")):
+    with held_back(site, ["pretrain.mae.seed=1"]) as run, damaged(run.artifact(("select",), "samples-expansion")):
+        with damaged(run.artifact(("split",), "split")):
             site.kubeflow.submit(run, site, RunConsole(run, quiet=False))
             cause = waited_for(lambda: "logs are in" in (error := failure(run, PRETRAIN)) and error)
         print(f"As intended, {PRETRAIN} failed: {cause}")

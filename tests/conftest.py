@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
+from tests.docker_engine import engine_with_images
 from tests.servers import CREDENTIALS, free_port, minio_server
 from tests.support import run_in_process, small_study
 
@@ -47,6 +48,12 @@ def minio(tmp_path_factory):
         for name, value in CREDENTIALS.items():
             patch.setenv(name, value)
         yield f"http://{address}"
+
+
+@pytest.fixture(scope="session")
+def engine(tmp_path_factory):
+    with engine_with_images(tmp_path_factory.mktemp("docker")) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,8 @@
 """Weights that have seen a test patient are refused, and exports give no one away."""
 
-import hashlib
 import json
-import os
 import shutil
 import subprocess
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 
 import numpy as np
 import pandas as pd
@@ -15,6 +11,7 @@ import pytest
 from embryoflow.pipelines import api
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.patients.fingerprints import fingerprint
+from tests.servers import hub
 from tests.support import EMBRYOFLOW, TINY, blastocyst, copy_of, run_in, write, write_recipe, write_sheet, write_stills
 
 ROWS = [(f"Emb{100 + number}q", f"MRN{40_000 + 37 * number}", number % 5) for number in range(40)]
@@ -93,32 +90,10 @@ def test_an_exported_split_lets_the_weights_be_used_again(encoder, tmp_path):
 
 
 def test_an_encoder_from_the_hub_is_guarded_too(encoder, tmp_path):
-    class Hub(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            path = encoder / self.path.rpartition("/")[2]
-            data = path.read_bytes() if path.is_file() else b""
-            self.send_response(200 if data else 404)
-            headers = {"X-Repo-Commit": "c" * 40, "ETag": hashlib.sha1(data).hexdigest(), "Content-Length": len(data)}
-            for name, value in (headers | ({} if data else {"X-Error-Code": "EntryNotFound"})).items():
-                self.send_header(name, value)
-            self.end_headers()
-            return data
-
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
     recipe = write_recipe(clinic(tmp_path), SOURCE, rest=starting_from("lab/encoder", 1))
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        hub = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HUB_CACHE": str(tmp_path / "hub"),
-            "NO_PROXY": "127.0.0.1",
-        }
-        refused = subprocess.run(
-            [*EMBRYOFLOW, "check", recipe], cwd=tmp_path, env=os.environ | hub, capture_output=True, text=True
-        )
-        server.shutdown()
+    with hub(encoder, tmp_path) as environment:
+        check = [*EMBRYOFLOW, "check", recipe]
+        refused = subprocess.run(check, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert "lab/encoder were trained on" in refused.stderr
 
 

@@ -1,79 +1,20 @@
-"""Our images under a Docker engine of our own, in a network that has nothing but loopback."""
+"""Our images under Docker."""
 
-import json
 import os
 import shutil
 import signal
 import subprocess
-import sys
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import suppress
 
 import pandas as pd
 import pytest
 
 from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
+from embryoflow.pipelines.runners.images import Images
 from embryoflow.shared.errors import EmbryoflowError, StepFailed
-from tests.servers import CREDENTIALS, INSTALLED, eventually, program, serving
+from tests.servers import CREDENTIALS, eventually, program
 from tests.support import CLUSTER, EMBRYOFLOW, as_in_a_terminal, run_in_process, table, worked, write
-
-ROOT = Path(__file__).parents[3]
-
-
-class Engine:
-    def __init__(self, folder, network):
-        self.folder, self.host = folder, f"unix://{folder}/docker.sock"
-        self.inside = ["nsenter", f"--net=/proc/{network.pid}/ns/net"]
-        programs = os.pathsep.join(
-            [*(str(INSTALLED / f"docker/usr/{it}") for it in ("bin", "sbin")), os.environ["PATH"]]
-        )
-        self.environment = CREDENTIALS | {"PATH": programs, "DOCKER_HOST": self.host, "DOCKER_CONFIG": str(folder)}
-
-    def call(self, *arguments, **options):
-        options = {"capture_output": True, "text": True, "cwd": ROOT, "env": os.environ | self.environment} | options
-        return subprocess.run([*self.inside, *map(str, arguments)], timeout=1200, **options)
-
-    def __call__(self, *arguments, **options):
-        done = self.call(*arguments, **options)
-        assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-        return done.stdout
-
-    def serve(self, *arguments):
-        return serving(*self.inside, *arguments, log=self.folder / "log", environment=self.environment)
-
-    def settings(self):
-        off = dict.fromkeys(("iptables", "ip6tables", "ip-forward", "ip-masq", "userland-proxy"), False)
-        places = {
-            name: str(self.folder / name) for name in ("data-root", "exec-root", "pidfile", "deprecated-key-path")
-        }
-        return write(self.folder / "daemon.json", json.dumps(off | places | {"bridge": "none", "hosts": [self.host]}))
-
-    def site(self, **settings):
-        return {"host": self.host, "network": "none"} | settings
-
-
-@pytest.fixture(scope="module")
-def engine(tmp_path_factory):
-    if os.geteuid() or not (INSTALLED / "wheels").exists():
-        pytest.skip("a Docker engine needs root; `make test` then installs one on Debian")
-    folder = tmp_path_factory.mktemp("docker")
-    if shutil.disk_usage(folder).free < 20e9:
-        pytest.skip("building the images needs 20 GB of free disk")
-    with ExitStack() as stack:
-        stack.callback(shutil.rmtree, folder / "data-root", ignore_errors=True)
-        script = f"ip link set lo up && touch {folder}/network && exec sleep infinity"
-        engine = Engine(
-            folder, stack.enter_context(serving("unshare", "--net", "sh", "-c", script, log=folder / "log"))
-        )
-        eventually((folder / "network").exists)
-        stack.enter_context(engine.serve("unshare", "--mount", "dockerd", "--config-file", engine.settings()))
-        eventually(lambda: engine.call("docker", "version").returncode == 0)
-        engine("docker", "import", INSTALLED / "base.tar", "base")
-        with engine.serve(sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "-d", INSTALLED / "wheels", 8000):
-            offline = "--build-arg PIP_NO_INDEX=1 --build-arg PIP_FIND_LINKS=http://127.0.0.1:8000"
-            engine("make", "images", f"BUILD=--network host --build-arg BASE=base {offline}")
-        yield engine
 
 
 @pytest.fixture
@@ -98,7 +39,7 @@ def test_the_demo_runs_in_containers_on_an_empty_bucket_with_the_same_metrics(en
 
 def test_the_light_image_has_no_torch_and_neither_runs_as_root(engine):
     probe = "import importlib.util, os; print(os.getuid(), bool(importlib.util.find_spec('torch')))"
-    found = [engine("docker", "run", "--rm", f"embryoflow:{it}", "python", "-c", probe) for it in ("light", "torch")]
+    found = [engine("docker", "run", "--rm", Images().named(it), "python", "-c", probe) for it in ("light", "torch")]
     assert found == ["1000 False\n", "1000 True\n"]
 
 

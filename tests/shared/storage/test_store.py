@@ -1,4 +1,3 @@
-import subprocess
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
@@ -6,7 +5,7 @@ import pytest
 
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.storage.store import Store
-from tests.servers import CREDENTIALS, free_port, minio_server
+from tests.servers import CREDENTIALS, certificate, free_port, minio_server
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -110,13 +109,11 @@ def test_a_server_that_asks_for_a_minute_does_not_get_one_on_every_retry(monkeyp
 
 
 def test_a_private_ca_is_trusted_only_when_it_is_named(minio, tmp_path, monkeypatch):
-    (certs := tmp_path / "certs").mkdir()
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=store -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-keyout", "private.key", "-out", "public.crt"], cwd=certs, check=True)
+    authority = certificate(tmp_path / "certs")
     with minio_server(tmp_path, free_port()) as address:
         with pytest.raises(EmbryoflowError, match="CERTIFICATE_VERIFY_FAILED"):
             Store("s3://study", f"https://{address}").require_reachable()
-        monkeypatch.setenv("SSL_CERT_FILE", str(certs / "public.crt"))
+        monkeypatch.setenv("SSL_CERT_FILE", str(authority))
         (store := Store("s3://study", f"https://{address}")).write("key", b"value")
         assert store.read("key") == b"value"
 

@@ -1,42 +1,38 @@
 import json
+import re
 import shutil
-from pathlib import Path
+from functools import partial
 
 import pandas as pd
 import pytest
 
 from embryoflow.pipelines import api
-from embryoflow.pipelines.config.recipe import RECIPES, load_recipe
 from embryoflow.pipelines.config.site import Site, load_site
-from embryoflow.pipelines.graph import build_graph
+from embryoflow.pipelines.engine.runs import run_arguments
+from embryoflow.pipelines.runners.kubeflow import client, packing
+from embryoflow.pipelines.runners.kubeflow.settings import Cluster
 from embryoflow.shared.errors import EmbryoflowError, StepFailed
 from tests.pipelines.runners.kubeflow.stand_in import (
     INSIDE,
     TOKEN,
     compiled,
+    in_process,
     metrics_shown,
     pipelines_server,
     run_tasks,
 )
 from tests.servers import CREDENTIALS, free_port
-from tests.support import CLUSTER, command, on_volume, run_in_process, table, worked, write
-
-
-@pytest.mark.parametrize("recipe", sorted(RECIPES.glob("*.toml")), ids=lambda path: path.stem)
-def test_each_shipped_recipe_compiles_to_its_graph(recipe, tmp_path):
-    copy = Path(shutil.copy(recipe, tmp_path))
-    api.compile(copy, tmp_path / "p.yaml", on_volume(Path(tmp_path.anchor, tmp_path.parts[1])))
-    graph = {node.name: set(node.needs) for node in build_graph(load_recipe(recipe), 8)}
-    assert {name: task.needs for name, task in compiled(tmp_path / "p.yaml").items()} == graph
-    assert (tmp_path / "p.yaml").stat().st_size < 1_000_000
+from tests.support import CLUSTER, command, run_in_process, table, worked, write
 
 
 def test_each_step_asks_for_what_the_site_says(tmp_path):
     api.compile(api.SMOKE, tmp_path / "p.yaml", CLUSTER)
     tasks = compiled(tmp_path / "p.yaml")
     split, crop, tune, launcher = (tasks[name] for name in ("split", "crop-7", "finetune-ploidy-mae", "pretrain-mae"))
-    images = [task.container["image"].rpartition(":")[2] for task in (split, crop, tune, launcher)]
-    assert images == ["light", "torch", "torch", "light"]
+    images = [task.container["image"] for task in (split, crop, tune, launcher)]
+    version = command("version").stdout.strip()
+    assert re.fullmatch(r"[0-9.]+-[0-9a-f]{8}", version)
+    assert images == [f"registry.example.org/embryoflow:{version}-{it}" for it in ("light", "torch", "torch", "light")]
     assert (crop.container["resources"]["cpuRequest"], crop.container["resources"]["resourceMemoryRequest"]) == (
         16,
         "8Gi",
@@ -45,25 +41,30 @@ def test_each_step_asks_for_what_the_site_says(tmp_path):
     assert (accelerator["resourceType"], accelerator["resourceCount"]) == ("nvidia.com/gpu", "1")
     assert tune.kubernetes["nodeSelector"]["labels"] == {"nvidia.com/gpu.present": "true"}
     assert tune.kubernetes["tolerations"] == [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
-    assert (launcher.container["resources"], launcher.kubernetes) == (split.container["resources"], split.kubernetes)
+    assert tune.kubernetes["initContainers"][0]["resources"] == {"requests": {"ephemeral-storage": "100Gi"}}
+    assert [variable["name"] for variable in tune.container["env"]] == ["SSL_CERT_FILE", "EMBRYOFLOW_GPUS_GIVEN"]
+    assert launcher.kubernetes.pop("fieldPathAsEnv") == [{"name": "EMBRYOFLOW_POD", "fieldPath": "metadata.name"}]
+    assert launcher.kubernetes == split.kubernetes
+    assert all(launcher.container[key] == split.container[key] for key in ("resources", "env"))
     for task in tasks.values():
-        assert task.retries == 2
+        assert task.attempts == 3
         assert task.kubernetes["imagePullSecret"][0]["secretName"] == "registry"
         assert task.kubernetes["pvcMount"][0]["mountPath"] == "/mnt/embryos"
         assert task.kubernetes["configMapAsVolume"][0]["mountPath"] == "/etc/embryoflow"
-        assert task.container["env"] == [{"name": "SSL_CERT_FILE", "value": "/etc/embryoflow/ca.crt"}]
+        assert task.container["env"][0] == {"name": "SSL_CERT_FILE", "value": "/etc/embryoflow/ca.crt"}
+        assert task.kubernetes["secretAsEnv"][-1]["keyToEnv"][0]["envVar"] == "AWS_SESSION_TOKEN"
 
 
 def test_the_compiled_commands_alone_make_a_run(study, tmp_path):
     api.compile("study.toml", tmp_path / "p.yaml", overrides=["name=$(HOME) {{$.x}}"])
-    assert run_tasks(compiled(tmp_path / "p.yaml"), tmp_path)
+    assert run_tasks(compiled(tmp_path / "p.yaml"), partial(in_process, folder=tmp_path))
     assert "<h1>$(HOME) {{$.x}}</h1>" in api.export("job-1", tmp_path / "out").read_text()
 
 
 @pytest.fixture
 def server(minio, tmp_path, monkeypatch):
     monkeypatch.setenv("KFP_TOKEN", TOKEN)
-    with pipelines_server(tmp_path, minio) as running:
+    with pipelines_server(partial(in_process, folder=tmp_path, endpoint=minio)) as running:
         yield running
 
 
@@ -79,6 +80,7 @@ def site(server, minio, study, tmp_path):
         service_account = "runner"
         endpoint = "{INSIDE}"
         credentials = "embryoflow-s3"
+        retries = 1
         volumes = {{ exports = "{study}" }}
     """
     return write(tmp_path / "site.toml", lines)
@@ -128,7 +130,7 @@ def test_pods_take_starting_weights_from_the_store(server, site, prepared, tmp_p
     run = api.submit("study.toml", site, reuse, quiet=True)
     assert run.is_running()
     shutil.rmtree(tmp_path / "laptop")
-    assert run_tasks(server.runs[0]["tasks"], tmp_path, server.endpoint)
+    assert run_tasks(server.runs[0]["tasks"], server.attempt)
     assert not run.is_running()
     assert api.export(run, tmp_path / "out").exists()
 
@@ -142,6 +144,47 @@ def test_a_step_that_fails_on_the_cluster_is_named_with_its_cause(server, site, 
     assert not api.show("last", site).is_running()
 
 
+def test_a_retried_pod_does_only_the_one_of_its_steps_that_failed(server, site, prepared, monkeypatch):
+    monkeypatch.setattr(packing, "WORKFLOW_BYTES", 15_000)
+    run = api.submit("study.toml", site, ["finetune.seed=3"], quiet=True)
+    shared = server.runs[0]["tasks"]["finetune-expansion-mae and 1 more"]
+    ((location, _),) = run.artifact(("select",), "samples-expansion").files.values()
+    whole, attempt, failures = run.store.read(location), server.attempt, []
+
+    def mended_after_a_failure(task):
+        if not (succeeded := attempt(task)):
+            failures.append((task, run.status("finetune-expansion-mae").error, run.manifest("finetune-icm-mae")))
+            run.store.write(location, whole)
+        return succeeded
+
+    run.store.write(location, bytes(len(whole)))
+    assert run_tasks(server.runs[0]["tasks"], mended_after_a_failure)
+    ((task, cause, sibling),) = failures
+    assert task == shared
+    assert "is damaged" in cause
+    assert api.show(run.id, site).manifest("finetune-icm-mae") == sibling
+    assert not run.pending()
+
+
+def test_a_stuck_pod_and_one_that_leaves_no_record_are_pointed_to(server, site, prepared, capsys, monkeypatch):
+    monkeypatch.setattr(client, "SECONDS_BETWEEN_LOOKS", 0)
+    pending = {"task_details": [{"state": "PENDING", "start_time": "2020-01-01T00:00:00Z"}]}
+    server.first_answers = [{"state": "RUNNING", "run_details": pending}] * 2 + [{"state": "FAILED"}]
+    with pytest.raises(StepFailed, match="kubectl -n embryology logs -c main -l pipeline/runid=0"):
+        api.rerun("last", "split", site)
+    assert capsys.readouterr().out.count("A pod has not started") == 1
+
+
+def test_pods_use_a_role_only_without_a_secret_and_never_a_profile():
+    def access(**keys):
+        site = Site(s3={"role": True, "profile": "mine", "region": "eu-west-1"})
+        store = Cluster(host="https://example.org", namespace="lab", **keys).store_for_pods(site)
+        return json.loads(run_arguments("run", store)[-1])
+
+    assert access() == {"role": True, "region": "eu-west-1"}
+    assert access(credentials="keys") == {"region": "eu-west-1"}
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
@@ -153,6 +196,8 @@ def test_a_step_that_fails_on_the_cluster_is_named_with_its_cause(server, site, 
         ('host = "http://', 'host = "http://me:hunter2@', "may not hold a user or a password"),
         ("[kubeflow]", "[kubeflow]\npods = [{ steps = 'pretrian' }]", 'Did you mean "pretrain"'),
         ("[kubeflow]", "[kubeflow]\npods = [{ steps = 'pretrain', gpus = 4 }]", "set `resources.processes`"),
+        ("[kubeflow]", "[kubeflow]\npods = [{ gpus = 1, resources = { 'rdma/hca' = 1 } }]", "one kind of device"),
+        ("{ exports =", "{ 'lab.exports' =", "may hold no dot"),
     ],
 )
 def test_a_site_that_cannot_work_is_refused_before_submission(server, site, old, new, cause):

@@ -14,7 +14,9 @@ from urllib3.exceptions import HTTPError
 
 from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
+from embryoflow.pipelines.engine.cache import record_cached
 from embryoflow.pipelines.runners.kubeflow import trainjob
+from embryoflow.pipelines.runners.kubeflow.settings import Pod
 from tests.pipelines.runners.kubeflow.stand_in import compiled
 from tests.servers import eventually, free_port, program, serving
 from tests.support import on_nodes, on_volume, run_in_process
@@ -45,15 +47,19 @@ class Cluster:
         settings = client.Configuration(f"https://127.0.0.1:{port}", {"authorization": "Bearer admin"})
         settings.ssl_ca_cert, settings.retries = str(folder / "apiserver.crt"), 0
         self.admin = client.ApiClient(settings)
-        self.custom = client.CustomObjectsApi(self.admin)
+        self.custom, self.core = client.CustomObjectsApi(self.admin), client.CoreV1Api(self.admin)
 
     def set_up(self, schema):
-        core, rbac = client.CoreV1Api(self.admin), client.RbacAuthorizationV1Api(self.admin)
+        core, rbac = self.core, client.RbacAuthorizationV1Api(self.admin)
         eventually(lambda: answers(lambda: core.create_namespace({"metadata": {"name": NAMESPACE}})))
         client.ApiextensionsV1Api(self.admin).create_custom_resource_definition(schema)
         role, binding = yaml.safe_load_all(RBAC.read_text())
         rbac.create_namespaced_role(NAMESPACE, role, field_validation="Strict")
         rbac.create_namespaced_role_binding(NAMESPACE, binding, field_validation="Strict")
+        policy, binding = yaml.safe_load_all(Path(__file__).with_name("webhook.yaml").read_text())
+        admission = client.AdmissionregistrationV1Api(self.admin)
+        admission.create_validating_admission_policy(policy)
+        admission.create_validating_admission_policy_binding(binding)
         for account in ("default-editor", "stranger"):
             core.create_namespaced_service_account(NAMESPACE, {"metadata": {"name": account}})
             token = core.create_namespaced_service_account_token(account, NAMESPACE, {"spec": {}}).status.token
@@ -69,21 +75,36 @@ class Cluster:
         ended = job | {"status": {"conditions": [condition]}}
         self.custom.replace_namespaced_custom_object_status(*JOBS, job["metadata"]["name"], ended)
 
+    def pod(self, job=None):
+        """A launcher's, or one of that job's. It is a record alone."""
+        labels = {"jobset.sigs.k8s.io/jobset-name": job["metadata"]["name"]} if job else {}
+        spec = {"serviceAccountName": "default-editor", "containers": [{"name": "node", "image": "none"}]}
+        made = {"metadata": {"generateName": "pod-", "labels": labels}, "spec": spec}
+        return self.core.create_namespaced_pod(NAMESPACE, made).metadata.name
+
+    def fail(self, pod, reason="Error"):
+        ended = {"name": "node", "image": "", "imageID": "", "ready": False, "restartCount": 0}
+        ended["state"] = {"terminated": {"exitCode": 137, "reason": reason}}
+        status = {"status": {"phase": "Failed", "containerStatuses": [ended]}}
+        self.core.patch_namespaced_pod_status(pod, NAMESPACE, status)
+
     @contextmanager
-    def launcher(self, arguments, account="default-editor"):
+    def launcher(self, arguments, account="default-editor", **variables):
         files = [self.folder / "apiserver.crt", self.folder / account]
         address = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(self.port)}
+        variables["EMBRYOFLOW_POD"] = self.pod()
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen(
-            [sys.executable, "-c", LAUNCHER, *arguments, *files], env=os.environ | address, **pipes
+            [sys.executable, "-c", LAUNCHER, *arguments, *files], env=os.environ | address | variables, **pipes
         ) as process:
             try:
+                process.pod = variables["EMBRYOFLOW_POD"]
                 yield process
             finally:
                 process.kill()
 
     def followed_by(self, launcher):
-        assert "Following" in launcher.stdout.readline(), launcher.stderr.read()
+        assert any("Following" in line for line in launcher.stdout), launcher.stderr.read()
         (job,) = self.jobs()
         return job
 
@@ -115,6 +136,7 @@ def _cluster(tmp_path_factory):
 @pytest.fixture
 def cluster(_cluster):
     _cluster.custom.delete_collection_namespaced_custom_object(*JOBS)
+    _cluster.core.delete_collection_namespaced_pod(NAMESPACE)
     return _cluster
 
 
@@ -128,39 +150,72 @@ def run(study):
 @pytest.fixture
 def arguments(study, run, tmp_path):
     """The launcher's, as the example cluster's pipeline has them."""
-    site = on_volume(study).model_copy(update={"store": run.store.root, "endpoint": None})
+    cluster = on_volume(study).kubeflow
+    cluster = cluster.model_copy(update={"pods": (*cluster.pods, Pod(steps="pretrain", resources={"rdma/hca": 1}))})
+    site = on_volume(study).model_copy(update={"store": run.store.root, "endpoint": None, "kubeflow": cluster})
     api.compile("study.toml", tmp_path / "p.yaml", site)
     return compiled(tmp_path / "p.yaml")[STEP].arguments(run.id, tmp_path)
 
 
-def test_a_retried_launcher_takes_up_its_job_and_follows_it_to_success(cluster, run, arguments):
-    with cluster.launcher(arguments) as killed:
-        first = cluster.followed_by(killed)
+def test_a_launcher_follows_its_job_to_success(cluster, run, arguments):
     with cluster.launcher(arguments) as launcher:
         job = cluster.followed_by(launcher)
-        assert job["metadata"]["uid"] == first["metadata"]["uid"]
+        assert job["metadata"]["ownerReferences"][0]["name"] == launcher.pod
         trainer = job["spec"]["trainer"]
         assert (trainer["numNodes"], trainer["numProcPerNode"]) == (2, 8)
-        assert trainer["resourcesPerNode"]["limits"] == {"nvidia.com/gpu": 8}
-        assert trainer["env"][0]["valueFrom"]["secretKeyRef"]["name"] == "embryoflow-s3"
+        assert trainer["resourcesPerNode"]["limits"] == {"nvidia.com/gpu": 8, "rdma/hca": 1}
+        assert trainer["resourcesPerNode"]["requests"]["ephemeral-storage"] == "100Gi"
+        keys = [it["valueFrom"]["secretKeyRef"] for it in trainer["env"] if "valueFrom" in it]
+        assert keys[-1] == {"name": "embryoflow-s3", "key": "AWS_SESSION_TOKEN", "optional": True}
+        variables = {it["name"]: it.get("value") for it in trainer["env"]}
+        assert variables["EMBRYOFLOW_GPUS_GIVEN"]
+        assert 240 < int(variables["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"]) < 300
         assert trainer["command"][0] == "torchrun"
-        assert [node.wait(240) for node in on_nodes([*trainer["command"][1:], *trainer["args"]], 2)] == [0, 0]
+        outside_a_pod = trainer["args"][: trainer["args"].index("--rank-of")]
+        assert [node.wait(240) for node in on_nodes([*trainer["command"][1:], *outside_a_pod], 2)] == [0, 0]
         cluster.end(job, "Complete")
         assert launcher.wait(60) == 0
     assert run.status(STEP).status == "done"
     assert not cluster.jobs()
 
 
-def test_a_failed_job_fails_the_step_and_a_retry_makes_a_new_one(cluster, run, arguments):
+def test_a_failed_job_gives_its_cause_and_a_retry_waits_for_its_pods_to_go(cluster, run, arguments):
     with cluster.launcher(arguments) as launcher:
-        cluster.end(failed := cluster.followed_by(launcher), "Failed", "node 1 was lost")
+        cluster.fail(rank := cluster.pod(failed := cluster.followed_by(launcher)), "OOMKilled")
+        run.fail(STEP, "Its peer hung up.")
+        cluster.end(failed, "Failed", "a job failed")
         assert launcher.wait(60) == 1
-    assert "node 1 was lost" in run.status(STEP).error
+    own, job, pod, log = run.status(STEP).error.splitlines()
+    assert (own, pod) == ("Its peer hung up.", f"{rank}: OOMKilled, exit code 137")
+    assert job.endswith("a job failed")
+    assert Path(log.rpartition(" ")[2]).read_text().startswith(f"== {rank}")
     with cluster.launcher(arguments) as launcher:
-        cluster.end(job := cluster.followed_by(launcher), "Complete")
+        assert "waiting for an earlier TrainJob" in str(eventually(lambda: run.progress(STEP)))
+        assert not cluster.jobs()
+        cluster.core.delete_namespaced_pod(rank, NAMESPACE)
+        cluster.end(cluster.followed_by(launcher), "Complete")
         assert launcher.wait(60) == 1
-    assert job["metadata"]["uid"] != failed["metadata"]["uid"]
     assert "wrote no result" in run.status(STEP).error
+
+
+def test_another_run_of_the_same_work_starts_no_second_job_while_the_first_launcher_lives(cluster, run, arguments):
+    other = run.create(run.store, run.plan)
+    record_cached(other, run.finished())
+    with cluster.launcher(arguments) as killed:
+        first = cluster.followed_by(killed)
+    with cluster.launcher([it.replace(run.id, other.id) for it in arguments]) as launcher:
+        eventually(lambda: other.progress(STEP))
+        assert cluster.jobs() == [first]
+        cluster.fail(killed.pod)
+        assert other.id in cluster.followed_by(launcher)["spec"]["trainer"]["args"]
+
+
+def test_a_rank_deletes_the_job_of_a_launcher_that_had_no_time_to(cluster, arguments):
+    with cluster.launcher(arguments) as killed:
+        job = cluster.followed_by(killed)
+    cluster.fail(killed.pod)
+    with cluster.launcher(job["spec"]["trainer"]["args"], RANK="0", LOCAL_RANK="0"):
+        eventually(lambda: not cluster.jobs(), 60)
 
 
 def test_cancelling_deletes_the_job(cluster, arguments):
@@ -171,9 +226,18 @@ def test_cancelling_deletes_the_job(cluster, arguments):
     assert not cluster.jobs()
 
 
-def test_an_account_without_the_role_and_a_job_with_a_typo_are_refused(cluster, arguments):
-    with cluster.launcher(arguments, "stranger") as launcher:
-        assert "Apply docker/rbac.yaml" in launcher.communicate(timeout=60)[1]
-    with cluster.launcher([argument.replace("numNodes", "numNode") for argument in arguments]) as launcher:
-        assert "unknown field" in launcher.communicate(timeout=60)[1]
+@pytest.mark.parametrize(
+    ("account", "old", "new", "cause"),
+    [
+        ("stranger", "", "", "Apply docker/rbac.yaml"),
+        ("default-editor", "numNodes", "numNode", "unknown field"),
+        ("default-editor", "PET_RDZV_CONF", "PET_NNODES", "reserved envs"),
+        ("default-editor", '"TrainingRuntime"', '"ClusterTrainingRuntime"', "Apply docker/runtime.yaml"),
+    ],
+)
+def test_a_refusal_is_given_with_the_remedy_that_fits(cluster, arguments, account, old, new, cause):
+    with cluster.launcher([argument.replace(old, new) for argument in arguments], account) as launcher:
+        said = launcher.communicate(timeout=60)[1]
+    assert cause in said
+    assert ("rbac.yaml" in said) == (account == "stranger")
     assert not cluster.jobs()
