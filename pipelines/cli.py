@@ -297,14 +297,14 @@ def step(
     s3: Annotated[str, typer.Option(help="The site's s3 table, as JSON.")] = "{}",
     order: Annotated[str | None, typer.Option(help="The recipe, for a compiled pipeline's first step.")] = None,
     trainjob: Annotated[str | None, typer.Option(help="The job in which to run it on several nodes.")] = None,
-    rank_of: Annotated[tuple[str, str] | None, typer.Option(help="The namespace and job that this runs in.")] = None,
+    node_of: Annotated[tuple[str, str] | None, typer.Option(help="The namespace and job that this runs in.")] = None,
     kfp_outputs: Annotated[tuple[Path, str] | None, typer.Option(help="Where Kubeflow wants the results.")] = None,
 ) -> None:
     """Run steps of a run: what a container does."""
     watchdog.attach()
-    if rank_of:
-        worker.end_job_with_launcher(*rank_of)
     run = worker.open_run(run_id, SiteSettings(store=store, endpoint=endpoint, s3=json.loads(s3)).located_store, order)
+    if node_of:
+        raise typer.Exit(worker.run_node(run, names[0], *node_of))
     if len(names) > 1:
         worker.run_each(run, names)
         return

@@ -89,13 +89,17 @@ def on_volume(folder):
     return site.model_copy(update={"kubeflow": site.kubeflow.model_copy(update={"volumes": {"files": str(folder)}})})
 
 
+def as_trainer_sets(nodes, rank, port):
+    """The environment of one node on this machine: what Kubeflow Trainer sets, and no more."""
+    job = {"NNODES": nodes, "NPROC_PER_NODE": 1, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "NODE_RANK": rank}
+    environment = {f"PET_{name}": str(value) for name, value in job.items()}
+    return environment | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+
 def on_nodes(arguments, nodes):
-    """torchrun on each, with what Kubeflow Trainer sets and no more."""
-    job = {"NNODES": nodes, "NPROC_PER_NODE": 1, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    environment = os.environ | {f"PET_{name}": str(value) for name, value in job.items()}
-    environment |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    launch = [sys.executable, "-m", "torch.distributed.run", *arguments]
-    return [subprocess.Popen(launch, env=environment | {"PET_NODE_RANK": str(rank)}) for rank in range(nodes)]
+    """torchrun on each."""
+    launch, port = [sys.executable, "-m", "torch.distributed.run", *arguments], free_port()
+    return [subprocess.Popen(launch, env=os.environ | as_trainer_sets(nodes, rank, port)) for rank in range(nodes)]
 
 
 def command(*arguments, cwd=None):

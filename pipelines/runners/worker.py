@@ -32,6 +32,11 @@ def open_run(run_id: str, store: Store, order: str | None = None) -> Run:
     return Run.open(store, run_id)
 
 
+def _torchrun(run: Run, name: str, *options: str) -> list[str]:
+    step = ["-m", "embryoflow.pipelines", *step_arguments(name, run.id, run.store)]
+    return [sys.executable, "-m", "torch.distributed.run", *options, *step]
+
+
 def run_step(run: Run, name: str, trainjob: str | None = None) -> None:
     """Does the step in this process, or else launches the ranks that do it."""
     node, processes = run.node(name), run.plan.resources.processes
@@ -45,8 +50,7 @@ def run_step(run: Run, name: str, trainjob: str | None = None) -> None:
 
         run_on_nodes(run, keyed, trainjob)
     else:
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"]
-        os.execv(sys.executable, [*torchrun, "-m", "embryoflow.pipelines", *step_arguments(name, run.id, run.store)])
+        os.execv(sys.executable, _torchrun(run, name, "--standalone", f"--nproc-per-node={processes}"))
 
 
 def run_each(run: Run, names: Sequence[str]) -> None:
@@ -63,11 +67,11 @@ def run_each(run: Run, names: Sequence[str]) -> None:
         raise EmbryoflowError(f"These steps failed: {', '.join(failed)}.")
 
 
-def end_job_with_launcher(namespace: str, job: str) -> None:
-    if os.environ.get("LOCAL_RANK") == "0":
-        from embryoflow.pipelines.runners.kubeflow.trainjob import TrainJob
+def run_node(run: Run, name: str, namespace: str, job: str) -> int:
+    """Does a node's share of a TrainJob. Trainer tells torchrun the rest through the environment."""
+    from embryoflow.pipelines.runners.kubeflow import launch
 
-        TrainJob(namespace, job).end_with_launcher()
+    return launch.run_node(namespace, job, _torchrun(run, name))
 
 
 def main(name: str, run_id: str, root: str, endpoint: str | None, access: str) -> None:

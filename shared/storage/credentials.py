@@ -23,13 +23,17 @@ def _explained() -> Iterator[None]:
 class AwsProvider(Provider):
     """Finds keys as AWS's own tools do, and renews those that expire."""
 
-    def __init__(self, profile: str | None) -> None:
+    def __init__(self, access: S3Access) -> None:
         from botocore.session import Session
 
         with _explained():
-            self.found = Session(profile=profile).get_credentials()
+            session = Session(profile=access.profile)
+            if not access.role:  # a profile without keys must not become the machine's role
+                for source in ("container-role", "iam-role"):
+                    session.get_component("credential_provider").remove(source)
+            self.found = session.get_credentials()
         if not self.found:
-            raise EmbryoflowError("AWS gave no keys for the site's role or profile. Has the service account a role?")
+            raise EmbryoflowError("AWS gave no keys for the site's role or profile.")
 
     def retrieve(self) -> Credentials:
         with _explained():
@@ -39,7 +43,7 @@ class AwsProvider(Provider):
 
 def provider_for(access: S3Access, endpoint: str) -> Provider:
     if access.role or access.profile:
-        return AwsProvider(access.profile)
+        return AwsProvider(access)
     if not all(os.environ.get(name) for name in CREDENTIALS):
         raise EmbryoflowError(
             f"Set {' and '.join(CREDENTIALS)} in the environment to use {endpoint}, or `s3.role` or `s3.profile` in "

@@ -81,6 +81,6 @@ def wait(submission: Submission, cluster: Cluster, console: RunConsole) -> str:
         if not warned and (warned := _is_stuck(run)):
             console.say(
                 "A pod has not started after some minutes. It may wait for a node, or lack its image, Secret or claim: "
-                + pods_command(submission, cluster, "describe pods --field-selector status.phase=Pending")
+                + pods_command(submission, cluster, "describe pods")
             )
         time.sleep(SECONDS_BETWEEN_LOOKS)

@@ -63,7 +63,7 @@ def job_template(cluster: Cluster, site: SiteSettings, pod: Pod) -> JobTemplate:
     requests = _stated(cpu=pod.cpus and f"{pod.cpus:g}", memory=pod.memory, **{SCRATCH: pod.scratch})
     trainer = _stated(
         image=site.images.named("torch"),
-        command=["torchrun", "-m", "embryoflow.pipelines"],
+        command=["embryoflow"],
         env=secrets + variables,
         numNodes=site.resources.nodes,
         numProcPerNode=site.resources.processes,

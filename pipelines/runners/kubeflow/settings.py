@@ -103,4 +103,6 @@ class Cluster(Settings):
     def store_for_pods(self, site: SiteSettings) -> Store:
         """Returns the store as pods reach it: with the Secret if there is one, and never with a profile."""
         access = site.s3.model_copy(update={"profile": None, "role": site.s3.role and not self.credentials})
+        if self.endpoint:  # the proxy is the way to the other one
+            access = access.model_copy(update={"proxy": None})
         return Store(site.located_store.root, self.endpoint or site.endpoint, access)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from threading import Thread
 from typing import Any
@@ -16,6 +17,7 @@ from embryoflow.shared.errors import EmbryoflowError
 
 GROUP, VERSION, PLURAL = "trainer.kubeflow.org", "v1alpha1", "trainjobs"
 SECONDS_BETWEEN_LOOKS, SECONDS_TO_ANSWER = 5, 60
+OVERDUE = timedelta(minutes=2)  # past the end of a deleted pod's grace
 LOG_LINES = 1000  # of each pod
 
 Object = dict[str, Any]
@@ -41,8 +43,15 @@ def _conditions(job: Object) -> dict[str, str]:
     return {it["type"]: it["message"] for it in job.get("status", {}).get("conditions", ()) if it["status"] == "True"}
 
 
+def _is_lost(pod: client.V1Pod) -> bool:
+    """A pod on a machine that has died stays Terminating, and its job never fails."""
+    return bool(pod.metadata.deletion_timestamp) and datetime.now(UTC) - pod.metadata.deletion_timestamp > OVERDUE
+
+
 def _trouble(pod: client.V1Pod) -> str | None:
     """Says why a pod has not started, or how it failed."""
+    if _is_lost(pod):
+        return f"its node {pod.spec.node_name} does not answer"
     if pod.status.message:  # of an eviction
         return pod.status.message
     for container in pod.status.container_statuses or ():
@@ -71,9 +80,6 @@ class TrainJob:
     def _pods(self) -> list[client.V1Pod]:
         return _if_found(self.core.list_namespaced_pod, self.namespace, label_selector=self.selector).items
 
-    def _troubles(self) -> list[str]:
-        return [f"{pod.metadata.name}: {trouble}" for pod in self._pods() if (trouble := _trouble(pod))]
-
     def _delete(self, job: Object) -> None:
         with suppress(client.ApiException):  # it is gone, or another has its name by now
             only_this = {"preconditions": {"uid": job["metadata"]["uid"]}}
@@ -86,8 +92,17 @@ class TrainJob:
             if not launcher or launcher.status.phase in ("Failed", "Succeeded"):
                 self._delete(job)
 
-    def _create(self, template: JobTemplate, arguments: list[str], pod: str, tell: Callable[[str], None]) -> Object:
+    def _wait_for_turn(self, tell: Callable[[str], None]) -> None:
         """Waits until no other job does this work, or has a pod left that may yet write a checkpoint."""
+        while True:
+            self._delete_if_orphaned()
+            if not self._read() and all(map(_is_lost, self._pods())):
+                return
+            tell(f"waiting for an earlier TrainJob {self.name} of the same work to end")
+            time.sleep(SECONDS_BETWEEN_LOOKS)
+
+    def _create(self, template: JobTemplate, arguments: list[str], pod: str) -> Object | None:
+        """Returns the job, or None if another launcher was quicker."""
         launcher = self.core.read_namespaced_pod(pod, self.namespace, _request_timeout=SECONDS_TO_ANSWER)
         owner = {"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": launcher.metadata.uid}
         body = {
@@ -96,17 +111,13 @@ class TrainJob:
             "metadata": {"name": self.name, "ownerReferences": [owner]},
             "spec": template.spec(arguments, launcher.spec.service_account_name),
         }
-        create = partial(self.jobs.create_namespaced_custom_object, _request_timeout=SECONDS_TO_ANSWER)
-        while True:
-            self._delete_if_orphaned()
-            try:
-                if not (self._read() or self._pods()):
-                    return create(*self.place, body, field_validation="Strict")
-            except client.ApiException as error:
-                if error.status != 409:  # which says that another launcher was quicker
-                    raise
-            tell(f"waiting for an earlier TrainJob {self.name} of the same work to end")
-            time.sleep(SECONDS_BETWEEN_LOOKS)
+        try:
+            create = self.jobs.create_namespaced_custom_object
+            return create(*self.place, body, field_validation="Strict", _request_timeout=SECONDS_TO_ANSWER)
+        except client.ApiException as error:
+            if error.status == 409:
+                return None
+            raise
 
     def _log(self, pod: client.V1Pod) -> str:
         with suppress(client.ApiException, HTTPError):  # a pod that never started has none, nor one on a lost node
@@ -114,18 +125,23 @@ class TrainJob:
             return f"== {pod.metadata.name}\n{read(pod.metadata.name, self.namespace, _request_timeout=10)}\n"
         return ""
 
-    def _follow(self, uid: str, tell: Callable[[str], None]) -> None:
+    def _follow(self, created: Object, tell: Callable[[str], None]) -> None:
         print(f"Following the TrainJob {self.name}. Its log: kubectl logs -l {self.selector}", flush=True)
-        while (job := self._read()) and job["metadata"]["uid"] == uid:
-            conditions, troubles = _conditions(job), self._troubles()
+        nodes = created["spec"]["trainer"]["numNodes"]
+        lost_before = {pod.metadata.uid for pod in self._pods() if _is_lost(pod)}
+        while (job := self._read()) and job["metadata"]["uid"] == created["metadata"]["uid"]:
+            conditions, pods = _conditions(job), [pod for pod in self._pods() if pod.metadata.uid not in lost_before]
+            troubles = [f"{pod.metadata.name}: {trouble}" for pod in pods if (trouble := _trouble(pod))]
             if "Complete" in conditions:
                 return
-            if "Failed" in conditions:
-                failure = JobFailed(f"The TrainJob {self.name} failed: {conditions['Failed']}", *troubles)
-                failure.log = "".join(map(self._log, self._pods()))
+            if "Failed" in conditions or any(map(_is_lost, pods)):
+                cause = conditions.get("Failed", "a node was lost")
+                failure = JobFailed(f"The TrainJob {self.name} failed: {cause}", *troubles)
+                failure.log = "".join(self._log(pod) for pod in pods if not _is_lost(pod))
                 raise failure
-            if troubles:
-                tell(troubles[0])
+            if (started := sum(pod.status.phase != "Pending" for pod in pods)) < nodes:
+                why = troubles[0] if troubles else f"If that lasts: kubectl -n {self.namespace} get events"
+                tell(f"{started} of {nodes} nodes have started. {why}")
             time.sleep(SECONDS_BETWEEN_LOOKS)
         raise EmbryoflowError(f"The TrainJob {self.name} was deleted before it finished.")
 
@@ -141,17 +157,29 @@ class TrainJob:
         except HTTPError as error:
             raise EmbryoflowError(f"Kubernetes did not answer for the TrainJob {self.name}: {error}") from None
 
-    def run(self, template: JobTemplate, arguments: list[str], pod: str, tell: Callable[[str], None]) -> None:
-        """Returns once the job is complete. `pod` is the launcher's own, and `tell` hears why nothing moves."""
+    def run(
+        self,
+        template: JobTemplate,
+        arguments: list[str],
+        pod: str,
+        tell: Callable[[str], None],
+        is_done: Callable[[], bool],
+    ) -> None:
+        """Returns once the work is done. `pod` is the launcher's own, and `tell` hears why nothing moves."""
         with self._explained():
-            job = self._create(template, arguments, pod, tell)
+            job = None
+            while not job:
+                self._wait_for_turn(tell)
+                if is_done():
+                    return
+                job = self._create(template, arguments, pod)
             try:
-                self._follow(job["metadata"]["uid"], tell)
+                self._follow(job, tell)
             finally:
                 self._delete(job)
 
     def end_with_launcher(self) -> None:
-        """For a rank to call. Argo leaves a terminated launcher under a second, which may be too short to delete it."""
+        """For a node to call. Argo leaves a terminated launcher under a second, which may be too short to delete it."""
 
         def watch() -> None:
             while True:

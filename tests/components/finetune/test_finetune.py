@@ -7,6 +7,7 @@ import timm
 import torch
 from scipy.spatial.distance import cdist
 from sklearn.metrics import log_loss
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from embryoflow.components.finetune import visualize
 from embryoflow.components.finetune.model import TaskModel, TaskModelConfig
@@ -16,6 +17,7 @@ from embryoflow.pipelines.config.presets import PRESETS
 from embryoflow.pipelines.config.recipe import RECIPES, load_recipe
 from embryoflow.pipelines.config.schema import ModelEntry
 from embryoflow.pipelines.graph import project
+from embryoflow.shared.models.segmentation import MedSam
 from embryoflow.shared.models.weights import Model
 from embryoflow.shared.settings import Search
 from embryoflow.shared.tasks.kinds import parse_task
@@ -42,6 +44,18 @@ def task_model(model, task, blocks=1):
     )
 
 
+def save_small_sam(folder):
+    from transformers import SamConfig, SamModel
+
+    vision = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "initializer_range": 0.02}
+    decoder = {"num_hidden_layers": 1, "mlp_dim": 32}
+    config = SamConfig(
+        vision_config=vision | {"image_size": 64}, prompt_encoder_config={"image_size": 64}, mask_decoder_config=decoder
+    )
+    SamModel(config).save_pretrained(folder)
+    return folder
+
+
 def preset_cases():
     femi = load_recipe(RECIPES / "femi.toml")
     tasks = {
@@ -61,16 +75,7 @@ def preset_cases():
 def test_every_preset_takes_a_training_step(preset, task, tmp_path):
     entry = {"preset": preset, "pretrained": False, "size": 64} | SHRUNK.get(preset, {})
     if preset == "medsam":
-        from transformers import SamConfig, SamModel
-
-        vision = {
-            "hidden_size": 32,
-            "num_hidden_layers": 1,
-            "num_attention_heads": 2,
-            "image_size": 64,
-            "initializer_range": 0.02,
-        }
-        SamModel(SamConfig(vision_config=vision, prompt_encoder_config={"image_size": 64})).save_pretrained(tmp_path)
+        save_small_sam(tmp_path)
         entry |= {"backbone": str(tmp_path), "pretrained": True}
     written = ModelEntry.model_validate(entry)
     built = task_model(project(Model, written), task, written.blocks[0] if written.blocks else 1)
@@ -86,6 +91,22 @@ def test_every_preset_takes_a_training_step(preset, task, tmp_path):
         optimizer.step()
         seen.append(loss.item())
     assert seen[-1] < seen[0]
+
+
+def test_medsam_learns_from_one_image_at_a_time_and_steps_once_a_batch(study, tmp_path, monkeypatch):
+    forward, events = MedSam.forward, []
+
+    def counted(self, images, ages):
+        events.extend([len(images)] if torch.is_grad_enabled() else [])
+        return forward(self, images, ages)
+
+    monkeypatch.setattr(MedSam, "forward", counted)
+    model = f"models={{sam={{preset='medsam', backbone='{save_small_sam(tmp_path)}'}}}}"
+    task = "tasks={parts={kind='components', masks=['ICM'], epochs=1, batch=8}}"
+    with register_optimizer_step_pre_hook(lambda *_: events.append("step")):
+        run_in_process("study.toml", overrides=["pretrain={}", model, task], until="finetune")
+    assert set(events) == {1, "step"}
+    assert 4 < events.index("step") <= 8
 
 
 def test_every_preset_names_weights_that_timm_lists():

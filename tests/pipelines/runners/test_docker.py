@@ -11,6 +11,7 @@ import pytest
 
 from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
+from embryoflow.pipelines.graph import COMPONENTS
 from embryoflow.pipelines.runners.images import Images
 from embryoflow.shared.errors import EmbryoflowError, StepFailed
 from tests.servers import CREDENTIALS, eventually, program
@@ -28,13 +29,20 @@ def composed(engine, tmp_path):
     engine(*compose, "down", "--volumes")
 
 
-def test_the_demo_runs_in_containers_on_an_empty_bucket_with_the_same_metrics(engine, composed, results, tmp_path):
+def test_each_of_the_demos_components_runs_in_a_container_with_the_same_metrics(engine, composed, results, tmp_path):
     example = CLUSTER.with_name("workstation.toml").read_text()
     site = write(tmp_path / "site.toml", example.replace("unix:///var/run/docker.sock", engine.host))
-    printed = engine(*EMBRYOFLOW, "demo", "--site", site, "-o", tmp_path / "out")
-    assert "cached" not in printed
+    # One task and one ranking, since every container imports torch anew.
+    tables = api.SMOKE.read_text().replace("window = 30", "rounds = 1\nwindow = 30").split("\n\n")
+    shorter = [it for it in tables if not it.startswith("[tasks.") or it.startswith("[tasks.ploidy]")]
+    recipe = write(tmp_path / "smoke.toml", "\n\n".join(shorter))
+    printed = engine(*EMBRYOFLOW, "run", recipe, "--site", site, "-o", tmp_path / "out")
+    assert {component for component in COMPONENTS if f"done    {component}" not in printed} == {"unpack"}
     assert CREDENTIALS["AWS_SECRET_ACCESS_KEY"] not in printed
-    pd.testing.assert_frame_equal(*(pd.read_csv(folder / "metrics.csv") for folder in (results, tmp_path / "out")))
+    keys = ["task", "model", "cohort", "subgroup", "metric"]
+    here, there = (pd.read_csv(it / "metrics.csv").set_index(keys)["value"] for it in (results, tmp_path / "out"))
+    assert {"mae", "resnet", "mae B"} <= set(there.index.get_level_values("model"))
+    pd.testing.assert_series_equal(here[there.index], there)
 
 
 def test_the_light_image_has_no_torch_and_neither_runs_as_root(engine):

@@ -200,6 +200,14 @@ def test_a_profile_wins_over_the_environment_and_one_that_is_missing_is_named(aw
     assert "Credential=LAB/" in upload(bucket, profile="lab")["Authorization"]
 
 
+def test_a_profile_without_keys_does_not_become_the_machines_role(aws, bucket, tmp_path):
+    aws.has_instance_role = True
+    write(tmp_path / "AWS_CONFIG_FILE", "[profile lab]\nregion = eu-west-1\n")
+    with pytest.raises(EmbryoflowError, match="AWS gave no keys"):
+        upload(bucket, profile="lab")
+    assert not aws.asked
+
+
 def test_temporary_keys_and_encryption_reach_the_server(bucket, monkeypatch):
     for name, value in (CREDENTIALS | {"AWS_SESSION_TOKEN": "session"}).items():
         monkeypatch.setenv(name, value)

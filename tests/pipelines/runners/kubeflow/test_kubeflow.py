@@ -172,17 +172,18 @@ def test_a_stuck_pod_and_one_that_leaves_no_record_are_pointed_to(server, site, 
     server.first_answers = [{"state": "RUNNING", "run_details": pending}] * 2 + [{"state": "FAILED"}]
     with pytest.raises(StepFailed, match="kubectl -n embryology logs -c main -l pipeline/runid=0"):
         api.rerun("last", "split", site)
-    assert capsys.readouterr().out.count("A pod has not started") == 1
+    assert capsys.readouterr().out.count("kubectl -n embryology describe pods -l pipeline/runid=0") == 1
 
 
 def test_pods_use_a_role_only_without_a_secret_and_never_a_profile():
     def access(**keys):
-        site = Site(s3={"role": True, "profile": "mine", "region": "eu-west-1"})
+        site = Site(s3={"role": True, "profile": "mine", "proxy": "http://proxy"})
         store = Cluster(host="https://example.org", namespace="lab", **keys).store_for_pods(site)
         return json.loads(run_arguments("run", store)[-1])
 
-    assert access() == {"role": True, "region": "eu-west-1"}
-    assert access(credentials="keys") == {"region": "eu-west-1"}
+    assert access() == {"role": True, "proxy": "http://proxy"}
+    assert access(credentials="keys") == {"proxy": "http://proxy"}
+    assert access(endpoint=INSIDE) == {"role": True}
 
 
 @pytest.mark.parametrize(

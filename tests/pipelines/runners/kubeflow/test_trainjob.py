@@ -1,6 +1,7 @@
 """The launcher against a real Kubernetes API server. No pod runs there, so the tests play Trainer's part."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,11 +16,12 @@ from urllib3.exceptions import HTTPError
 from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
 from embryoflow.pipelines.engine.cache import record_cached
+from embryoflow.pipelines.engine.execute import execute
 from embryoflow.pipelines.runners.kubeflow import trainjob
 from embryoflow.pipelines.runners.kubeflow.settings import Pod
 from tests.pipelines.runners.kubeflow.stand_in import compiled
-from tests.servers import eventually, free_port, program, serving
-from tests.support import on_nodes, on_volume, run_in_process
+from tests.servers import eventually, free_port, listens, program, serving
+from tests.support import as_trainer_sets, on_volume, run_in_process
 
 NAMESPACE, STEP = "embryology", "pretrain-mae"
 JOBS = (trainjob.GROUP, trainjob.VERSION, NAMESPACE, trainjob.PLURAL)
@@ -31,7 +33,7 @@ from kubernetes.config import incluster_config as pod
 from embryoflow.pipelines import cli
 from embryoflow.pipelines.runners.kubeflow import trainjob
 pod.SERVICE_TOKEN_FILENAME, pod.SERVICE_CERT_FILENAME = sys.argv.pop(), sys.argv.pop()
-trainjob.SECONDS_BETWEEN_LOOKS = 0.1
+trainjob.SECONDS_BETWEEN_LOOKS, trainjob.OVERDUE = 0.1, trainjob.timedelta(0)
 cli.main()
 """
 
@@ -75,10 +77,10 @@ class Cluster:
         ended = job | {"status": {"conditions": [condition]}}
         self.custom.replace_namespaced_custom_object_status(*JOBS, job["metadata"]["name"], ended)
 
-    def pod(self, job=None):
+    def pod(self, job=None, **spec):
         """A launcher's, or one of that job's. It is a record alone."""
         labels = {"jobset.sigs.k8s.io/jobset-name": job["metadata"]["name"]} if job else {}
-        spec = {"serviceAccountName": "default-editor", "containers": [{"name": "node", "image": "none"}]}
+        spec |= {"serviceAccountName": "default-editor", "containers": [{"name": "node", "image": "none"}]}
         made = {"metadata": {"generateName": "pod-", "labels": labels}, "spec": spec}
         return self.core.create_namespaced_pod(NAMESPACE, made).metadata.name
 
@@ -102,6 +104,9 @@ class Cluster:
                 yield process
             finally:
                 process.kill()
+
+    def node(self, job, rank, port):
+        return self.launcher(job["spec"]["trainer"]["args"], **as_trainer_sets(2, rank, port))
 
     def followed_by(self, launcher):
         assert any("Following" in line for line in launcher.stdout), launcher.stderr.read()
@@ -136,7 +141,7 @@ def _cluster(tmp_path_factory):
 @pytest.fixture
 def cluster(_cluster):
     _cluster.custom.delete_collection_namespaced_custom_object(*JOBS)
-    _cluster.core.delete_collection_namespaced_pod(NAMESPACE)
+    _cluster.core.delete_collection_namespaced_pod(NAMESPACE, grace_period_seconds=0)
     return _cluster
 
 
@@ -170,9 +175,11 @@ def test_a_launcher_follows_its_job_to_success(cluster, run, arguments):
         variables = {it["name"]: it.get("value") for it in trainer["env"]}
         assert variables["EMBRYOFLOW_GPUS_GIVEN"]
         assert 240 < int(variables["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"]) < 300
-        assert trainer["command"][0] == "torchrun"
-        outside_a_pod = trainer["args"][: trainer["args"].index("--rank-of")]
-        assert [node.wait(240) for node in on_nodes([*trainer["command"][1:], *outside_a_pod], 2)] == [0, 0]
+        assert trainer["command"] == ["embryoflow"]
+        assert "0 of 2 nodes have started" in str(eventually(lambda: run.progress(STEP)))
+        port = free_port()
+        with cluster.node(job, 0, port) as first, cluster.node(job, 1, port) as second:
+            assert [node.wait(240) for node in (first, second)] == [0, 0]
         cluster.end(job, "Complete")
         assert launcher.wait(60) == 0
     assert run.status(STEP).status == "done"
@@ -190,7 +197,7 @@ def test_a_failed_job_gives_its_cause_and_a_retry_waits_for_its_pods_to_go(clust
     assert job.endswith("a job failed")
     assert Path(log.rpartition(" ")[2]).read_text().startswith(f"== {rank}")
     with cluster.launcher(arguments) as launcher:
-        assert "waiting for an earlier TrainJob" in str(eventually(lambda: run.progress(STEP)))
+        eventually(lambda: "waiting for an earlier TrainJob" in str(run.progress(STEP)))
         assert not cluster.jobs()
         cluster.core.delete_namespaced_pod(rank, NAMESPACE)
         cluster.end(cluster.followed_by(launcher), "Complete")
@@ -210,12 +217,43 @@ def test_another_run_of_the_same_work_starts_no_second_job_while_the_first_launc
         assert other.id in cluster.followed_by(launcher)["spec"]["trainer"]["args"]
 
 
-def test_a_rank_deletes_the_job_of_a_launcher_that_had_no_time_to(cluster, arguments):
+def test_a_launcher_that_waited_for_the_same_work_starts_no_job(cluster, run, arguments):
+    other = run.create(run.store, run.plan.model_copy(update={"forced": []}))
+    record_cached(other, run.finished())
+    shutil.rmtree(run.store.locate("steps/pretrain"))
+    with cluster.launcher(arguments) as first:
+        job = cluster.followed_by(first)
+        with cluster.launcher([it.replace(run.id, other.id) for it in arguments]) as second:
+            eventually(lambda: other.progress(STEP))
+            execute(run, run.node(STEP))
+            cluster.end(job, "Complete")
+            assert (first.wait(60), second.wait(60)) == (0, 0)
+    assert other.status(STEP).status == "cached"
+
+
+def test_a_node_that_waits_for_its_peer_deletes_the_job_of_a_launcher_that_had_no_time_to(cluster, arguments):
     with cluster.launcher(arguments) as killed:
         job = cluster.followed_by(killed)
-    cluster.fail(killed.pod)
-    with cluster.launcher(job["spec"]["trainer"]["args"], RANK="0", LOCAL_RANK="0"):
+    with cluster.node(job, 0, port := free_port()) as node:
+        eventually(lambda: listens(port))
+        assert cluster.jobs()
+        cluster.fail(killed.pod)
         eventually(lambda: not cluster.jobs(), 60)
+        node.terminate()
+        assert node.wait(30) != 0
+        assert not listens(port)
+
+
+def test_a_pod_on_a_dead_machine_fails_the_job_and_holds_up_no_retry(cluster, run, arguments):
+    with cluster.launcher(arguments) as launcher:
+        lost = cluster.pod(cluster.followed_by(launcher), nodeName="dead")
+        cluster.core.delete_namespaced_pod(lost, NAMESPACE, grace_period_seconds=1)
+        assert launcher.wait(60) == 1
+    assert f"{lost}: its node dead does not answer" in run.status(STEP).error
+    with cluster.launcher(arguments) as launcher:
+        job = cluster.followed_by(launcher)
+        eventually(lambda: "0 of 2" in launcher.stdout.readline())
+        assert cluster.jobs() == [job]
 
 
 def test_cancelling_deletes_the_job(cluster, arguments):
