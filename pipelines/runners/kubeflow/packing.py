@@ -10,9 +10,9 @@ from embryoflow.pipelines.graph import Node, component_of
 from embryoflow.shared.errors import EmbryoflowError
 
 # Argo ends a run whose Workflow passes 1 MiB with its status compressed. The rest is room for retries.
-WORKFLOW_BYTES = 650_000
+WORKFLOW_BYTES = 690_000
 # What KFP 2.18 and Argo 4.1 write for a task, and how many times they write each name and setting.
-TASK_BYTES, EDGE_BYTES, NAME_COPIES, SETTINGS_COPIES = 5_200, 30, 3, 2
+TASK_BYTES, EDGE_BYTES, NAME_COPIES, SETTINGS_COPIES = 5_550, 30, 3, 2
 
 
 @dataclass(frozen=True)

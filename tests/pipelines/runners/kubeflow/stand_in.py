@@ -66,7 +66,7 @@ def workflow_size(spec, platform):
     quoted = [spec["root"], tasks, spec["deploymentSpec"], platform or {}]
     edges = [name for task in tasks.values() for name in task.get("dependentTasks", ())]
     written = sum(size(json.dumps(part, separators=(",", ":"))) for part in quoted)
-    return 12_000 + written + sum(len(name) + 14 for name in edges) + 3_300 * len(tasks)
+    return 12_000 + written + sum(len(name) + 14 for name in edges) + 3_700 * len(tasks)
 
 
 def tasks_of(spec, platform=None):
