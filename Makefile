@@ -25,7 +25,7 @@ demo: $(VENV)/installed  ## Run every component on drawn embryos, and print the 
 smoke: demo  ## The same
 
 test: $(VENV)/installed .servers/installed  ## Run the tests
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --durations 25
 
 kills: $(VENV)/installed  ## Kill a run at 20 seeded moments, and compare its predictions each time
 	EMBRYOFLOW_KILLS=20 $(BIN)/pytest tests/pipelines/runners/test_faults.py -k killed_at

@@ -73,5 +73,5 @@ class Kubeflow(Cluster, Runner):
                 f"Run {run.id} goes on without this command: `embryoflow show` follows it, and Kubeflow stops it."
             )
             raise Detached(*error.args, going_on) from None
-        logs = client.pods_command(submission, self, "logs -c main")
-        return f"Kubeflow says {state}: {submission.url}\nIts pods' last lines: {logs}"
+        failed = client.pods_command(submission, self, "get pods --field-selector status.phase=Failed")
+        return f"Kubeflow says {state}: {submission.url}\nRead the logs of: {failed}"

@@ -152,7 +152,7 @@ class TrainJob:
         except client.ApiException as error:
             remedy = {403: "Apply docker/rbac.yaml.", 404: "Is Kubeflow Trainer installed?"}.get(error.status, "")
             if "denied" in str(error.body):  # by an admission webhook, which also answers 403
-                remedy = "Apply docker/runtime.yaml." if "not found" in error.body else ""
+                remedy = "Apply docker/runtime.yaml, or see `kubeflow.runtime`." if "not found" in error.body else ""
             raise EmbryoflowError(f"Kubernetes refused the TrainJob {self.name}. {remedy}", error.body) from None
         except HTTPError as error:
             raise EmbryoflowError(f"Kubernetes did not answer for the TrainJob {self.name}: {error}") from None

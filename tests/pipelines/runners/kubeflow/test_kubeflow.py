@@ -170,7 +170,7 @@ def test_a_stuck_pod_and_one_that_leaves_no_record_are_pointed_to(server, site, 
     monkeypatch.setattr(client, "SECONDS_BETWEEN_LOOKS", 0)
     pending = {"task_details": [{"state": "PENDING", "start_time": "2020-01-01T00:00:00Z"}]}
     server.first_answers = [{"state": "RUNNING", "run_details": pending}] * 2 + [{"state": "FAILED"}]
-    with pytest.raises(StepFailed, match="kubectl -n embryology logs -c main -l pipeline/runid=0"):
+    with pytest.raises(StepFailed, match=r"kubectl -n embryology get pods .*Failed -l pipeline/runid=0"):
         api.rerun("last", "split", site)
     assert capsys.readouterr().out.count("kubectl -n embryology describe pods -l pipeline/runid=0") == 1
 
