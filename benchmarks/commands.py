@@ -162,7 +162,7 @@ def main(patients: int = 50, delay: float = 0.02) -> None:
         workspace() as folder,
         minio_server(folder, port := free_port()) as near,
         distant(port, delay) as far,
-        stand_in.pipelines_server(folder, None) as kubeflow,
+        stand_in.pipelines_server(attempt=None) as kubeflow,
     ):
         for times in (1, 10):
             with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # or every child would start this large
