@@ -68,7 +68,7 @@ def test_a_layer_of_pipelines_imports_none_above_it(layer, above):
         ("kfp", "pipelines/runners/kubeflow"),
         ("kubernetes", "pipelines/runners/kubeflow/trainjob.py"),
         ("docker", "pipelines/runners/container.py"),
-        ("minio", "shared/storage"),
+        ("minio", "shared/storage/s3.py"),
     ],
 )
 def test_one_module_knows_each_service(library, owner):

@@ -32,9 +32,13 @@ def open_run(run_id: str, store: Store, order: str | None = None) -> Run:
     return Run.open(store, run_id)
 
 
+def _as_module(run: Run, name: str) -> list[str]:
+    """Returns the arguments with which Python, or torchrun, does the step."""
+    return ["-m", "embryoflow.pipelines", *step_arguments(name, run.id, run.store)]
+
+
 def _torchrun(run: Run, name: str, *options: str) -> list[str]:
-    step = ["-m", "embryoflow.pipelines", *step_arguments(name, run.id, run.store)]
-    return [sys.executable, "-m", "torch.distributed.run", *options, *step]
+    return [sys.executable, "-m", "torch.distributed.run", *options, *_as_module(run, name)]
 
 
 def run_step(run: Run, name: str, trainjob: str | None = None) -> None:
@@ -59,8 +63,7 @@ def run_each(run: Run, names: Sequence[str]) -> None:
     for name in names:
         if not run.manifest(name):
             print(f"== {name}", flush=True)
-            command = [sys.executable, "-m", "embryoflow.pipelines", *step_arguments(name, run.id, run.store)]
-            if status := subprocess.run(command).returncode:
+            if status := subprocess.run([sys.executable, *_as_module(run, name)]).returncode:
                 run.fail(name, f"Its process ended with status {status}. Was it killed, or out of memory?")
                 failed.append(name)
     if failed:

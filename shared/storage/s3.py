@@ -1,7 +1,7 @@
 """The store's files behind an S3 endpoint."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from xml.etree.ElementTree import ParseError
 
 from minio import Minio
+from minio.credentials import Credentials, Provider
 from minio.error import MinioException, S3Error
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 from urllib3 import PoolManager, ProxyManager, Retry, Timeout
@@ -19,7 +20,7 @@ from embryoflow.shared.certificates import trusted_authorities
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.parallel import in_threads
 from embryoflow.shared.storage.common import REQUESTS, S3, Entry, S3Access
-from embryoflow.shared.storage.credentials import provider_for
+from embryoflow.shared.storage.credentials import Keys, find_keys
 
 RETRIES = 16  # which wait a little over a minute in all
 
@@ -39,6 +40,14 @@ def _is_transient(error: BaseException) -> bool:
 _retried = retry(
     retry=retry_if_exception(_is_transient), stop=stop_after_attempt(5), wait=wait_exponential(0.1), reraise=True
 )
+
+
+class _KeyProvider(Provider):
+    def __init__(self, current: Callable[[], Keys]) -> None:
+        self.current = current
+
+    def retrieve(self) -> Credentials:
+        return Credentials(*self.current())
 
 
 class S3Backend:
@@ -62,7 +71,7 @@ class S3Backend:
         )
         self.client: Minio = Minio(
             address.netloc,
-            credentials=provider_for(access, endpoint),
+            credentials=_KeyProvider(find_keys(access, endpoint)),
             region=access.region,
             secure=address.scheme == "https",
             http_client=connections,
