@@ -9,6 +9,7 @@ from embryoflow.pipelines import graph
 from embryoflow.pipelines.commands.check.steps import check_plan
 from embryoflow.pipelines.commands.compare import compare
 from embryoflow.pipelines.commands.crop import crop
+from embryoflow.pipelines.commands.embed import embed
 from embryoflow.pipelines.commands.init.command import init
 from embryoflow.pipelines.commands.outputs import refuse_foreign_file
 from embryoflow.pipelines.commands.score import score
@@ -35,6 +36,7 @@ __all__ = [
     "compile",
     "crop",
     "demo",
+    "embed",
     "export",
     "init",
     "prune",

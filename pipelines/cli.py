@@ -2,6 +2,7 @@
 
 __lazy_modules__ = [
     "embryoflow.pipelines",
+    "embryoflow.pipelines.commands.embed",
     "embryoflow.pipelines.engine.console",
     "embryoflow.pipelines.engine.runs",
     "embryoflow.pipelines.runners",
@@ -31,6 +32,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from embryoflow.pipelines import api
+from embryoflow.pipelines.commands.embed import write_vectors
 from embryoflow.pipelines.engine.console import progress_shown, step_line
 from embryoflow.pipelines.engine.runs import Run
 from embryoflow.pipelines.runners import watchdog, worker
@@ -68,6 +70,10 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title
         table.add_row(*(Text(str(cell)) for cell in row))
     if table.rows:
         Console(width=None if sys.stdout.isatty() else 160).print(table)
+
+
+def _print_statuses(counts: Iterable[tuple[object, int]]) -> None:
+    print(", ".join(f"{count:,} {status}" for status, count in counts))
 
 
 def _conclude(run: Run, output: Path | None) -> None:
@@ -234,8 +240,20 @@ def crop(
 ) -> None:
     """Crop the embryo out of every image in a folder."""
     statuses = api.crop(images, output, Cropping(size=size), pattern, segmenter)
-    print(", ".join(f"{count:,} {status}" for status, count in statuses.most_common()))
+    _print_statuses(statuses.most_common())
     print(f"Boxes: {output / 'crops.csv'}. Look at random.jpg and least_certain.jpg beside it.")
+
+
+@app.command()
+def embed(
+    model: Annotated[str, typer.Argument(help="An exported model's or encoder's folder, a backbone's name, or auto.")],
+    images: Annotated[Path, typer.Argument(help="Any folder tree of images.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The Parquet file to write.")],
+    pattern: Annotated[str | None, typer.Option(help="How paths name them, such as {embryo}/{frame}_{focal}.")] = None,
+) -> None:
+    """Crop every image in a folder, and write a vector for each."""
+    _print_statuses(write_vectors(model, images, output, pattern).most_common())
+    print(f"Vectors: {output}")
 
 
 @app.command()
@@ -244,7 +262,7 @@ def score(
     model: Annotated[Path, typer.Argument(help="An exported model's folder: models/TASK/MODEL.")],
     images: Annotated[Path, typer.Argument(help="A folder of new embryos' images.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
-    sheet: Annotated[Path | None, typer.Option(help="Their cycles, and their ages if the model uses age.")] = None,
+    sheet: Annotated[Path | None, typer.Option(help="Their cycles, and any covariates that the model takes.")] = None,
     pattern: Annotated[
         str | None, typer.Option(help="Where the names differ from those the model was trained on.")
     ] = None,
@@ -262,7 +280,7 @@ def score(
 ) -> None:
     """Score new embryos with an exported model, and rank them within each cycle."""
     scores = api.score(**context.params)
-    print(", ".join(f"{count:,} {status}" for status, count in scores["status"].value_counts().items()))
+    _print_statuses(scores["status"].value_counts().items())
     print(*scores.attrs["notes"], f"Scores: {output}", sep="\n")
 
 

@@ -18,7 +18,7 @@ from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.components.unpack.spec import UnpackSettings
 from embryoflow.pipelines.config.schema import Recipe, RoundsEntry, TaskEntry, as_data
 from embryoflow.shared.errors import EmbryoflowError, suggest
-from embryoflow.shared.models.weights import PRETRAINED_HERE, Model, Weights
+from embryoflow.shared.models.weights import AGE, AUTO, PRETRAINED_HERE, Model, Weights
 from embryoflow.shared.settings import Settings
 from embryoflow.shared.step import Component, Sharded
 from embryoflow.shared.storage.artifact import Record
@@ -165,24 +165,42 @@ class _Builder:
         step = f"embed-{name}-{selection}-{f'top{settings.blocks}' if settings.blocks else 'pooled'}"
         return link(self.add(step, settings, self._pixels(settings.model) | {"frames": frames}, ["select"]), "features")
 
+    def _auto_inputs(self, name: str, model: Model, selection: str) -> dict[str, Link]:
+        """Adds the one pass of `auto`'s encoders over a selection, which all tasks on those frames share."""
+        inputs = links(self.crop, "crops") | {it: link("select", f"{it}-{selection}") for it in ("frames", "size")}
+        for place, start in enumerate(model.starts):
+            inputs |= {f"{alias}/{place}": source for alias, source in _encoder(start).items()}
+        step = self.add(f"embed-{name}-{selection}-pooled", EmbedSettings(model=model, blocks=0), inputs)
+        return links(self.crop, "crops") | links(step, "features", "encoder")
+
+    def _network_inputs(self, settings: FinetuneSettings) -> dict[str, Link]:
+        model, selection, inputs = settings.model, settings.task.selection, self._pixels(settings.model)
+        for blocks in settings.stored_cuts:
+            frames, embed = link("select", f"frames-{selection}"), EmbedSettings(model=model, blocks=blocks)
+            inputs[f"features/{blocks}"] = self._embed(settings.model_name, embed, selection, frames)
+        return inputs
+
+    def _baseline(self, name: str, entry: TaskEntry | RoundsEntry) -> None:
+        if entry.covariate_names:
+            self.reported[f"predictions/{name}/covariates alone"] = link("select", f"baseline-{name}")
+
     def task(self, name: str, entry: TaskEntry) -> None:
         task, search = entry.task, self.recipe.search_of(entry)
         for model_name, written in self.recipe.models_of(entry).items():
             model = project(Model, written)
             settings = FinetuneSettings(
-                task_name=name,
-                model_name=model_name,
-                task=task,
-                model=model,
-                search=search.model_copy(update={"blocks": written.blocks or search.blocks}),
-                folds=self.recipe.split.folds,
+                task_name=name, model_name=model_name, task=task, model=model, folds=self.recipe.split.folds
             )
-            inputs = self._pixels(model) | {"samples": link("select", f"samples-{name}")}
-            for blocks in settings.stored_cuts:
-                frames, embed = link("select", f"frames-{task.selection}"), EmbedSettings(model=model, blocks=blocks)
-                inputs[f"features/{blocks}"] = self._embed(model_name, embed, task.selection, frames)
+            if model.backbone == AUTO:
+                inputs, outputs = self._auto_inputs(model_name, model, task.selection), ["choices"]
+            else:
+                own = search.model_copy(update={"blocks": written.blocks or search.blocks})
+                settings = settings.model_copy(update={"search": own})
+                inputs, outputs = self._network_inputs(settings), ["picture", "history"]
+            inputs["samples"] = link("select", f"samples-{name}")
             step = self.add(f"finetune-{name}-{model_name}", settings, inputs)
-            self.report(step, f"{name}/{model_name}", "predictions", "picture", "history")
+            self.report(step, f"{name}/{model_name}", "predictions", *outputs)
+        self._baseline(name, entry)
 
     def rounds(self, name: str, entry: RoundsEntry) -> None:
         outcomes = {"outcomes": link("select", f"outcomes-{name}")}
@@ -201,19 +219,27 @@ class _Builder:
                     task_name=name,
                     frame_model=f"{model_name} {first}",
                     model_name=f"{model_name} {second}",
-                    **entry.model_dump(include={"alpha", "hours", "test_hours"}),
+                    **entry.model_dump(include={"alpha", "hours", "test_hours", "covariates"}),
                 )
                 smooth = self.add(f"smooth-{name}-{model_name}-{second}", smoothing, links(rank, "scores") | outcomes)
                 self.report(smooth, f"{name}/{smoothing.model_name}", "predictions", "curves", "theta")
                 inputs = inputs | links(smooth, "teacher", "theta")
         self.reported[f"predictions/{name}/outside scores"] = link("select", f"scores-{name}")
+        self._baseline(name, entry)
 
     def evaluate(self) -> None:
         recipe = self.recipe
         cards = {
-            name: ReportedTask(kind=entry.task.kind, stages=entry.task.classes) for name, entry in recipe.tasks.items()
+            name: ReportedTask(
+                kind=entry.task.kind,
+                stages=entry.task.class_names,
+                covariates=entry.covariate_names,
+                without_picture=tuple(it for it, model in recipe.models_of(entry).items() if model.backbone == AGE),
+            )
+            for name, entry in recipe.tasks.items()
         }
-        cards |= {name: ReportedTask(kind=ROUNDS, outside=tuple(entry.scores)) for name, entry in recipe.rounds.items()}
+        for name, rounds in recipe.rounds.items():
+            cards[name] = ReportedTask(kind=ROUNDS, covariates=rounds.covariates, outside=tuple(rounds.scores))
         settings = EvaluateSettings(
             title=recipe.name,
             tasks=cards,

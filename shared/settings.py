@@ -21,11 +21,16 @@ Item = TypeVar("Item")
 
 GPUS_GIVEN = "EMBRYOFLOW_GPUS_GIVEN"  # set in a container that was given a GPU, which must then be used
 
+
+def as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_]*$", max_length=40)]
 Share = Annotated[float, Field(ge=0, le=1)]
 OneOrMore = Annotated[
     tuple[Item, ...],
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value,)),
+    BeforeValidator(as_list),
     Field(min_length=1),
 ]
 Optimizer = Literal["adamw", "adam"]

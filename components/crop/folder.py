@@ -1,5 +1,6 @@
 """Cropping a folder tree into another, with no recipe and no store."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -23,13 +24,17 @@ def crop_names(names: pd.Series, pages: pd.Series) -> pd.Series:
     return short.mask(short.str.lower().duplicated(keep=False), names + ending)
 
 
+def in_pieces(frames: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Yields some thousands of whole z-stacks at a time."""
+    return (piece for _, piece in frames.groupby(frames.groupby(STACK, sort=False).ngroup() // STACKS_PER_PIECE))
+
+
 def crop_folder(frames: pd.DataFrame, unread: pd.Series, cropper: Cropper, output: Path) -> Review:
     """Writes the crops of `frames`, and a table with a row for each frame and each `unread` file."""
     pages = frames["path"].str.extract(rf"{PAGE}(\d+)$", expand=False)
     targets, review, tables = crop_names(frames["name"], pages), Review(), []
-    pieces = frames.groupby(STACK, sort=False).ngroup() // STACKS_PER_PIECE
     bar = ProgressBar("crop", len(frames), "frames")
-    for _, piece in frames.groupby(pieces):
+    for piece in in_pieces(frames):
         done, paths = [], targets[piece.index].to_dict()
         for crop in cropper.crop(piece, bar):
             path = output / "crops" / paths[crop.row]

@@ -1,21 +1,25 @@
-"""Reads `crops`, `frames` (a selection, or the boxes) and perhaps `encoder`. Writes `features`."""
+"""Reads `crops`, `frames` (a selection, or the boxes) and perhaps `encoder`. Writes `features`.
 
-from collections.abc import Iterator
+For the model `auto` it reads `size` and each `encoder/PLACE`, and writes those that it used as `encoder`.
+"""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from embryoflow.components.embed.auto import choose_encoders
 from embryoflow.components.embed.spec import EmbedSettings
 from embryoflow.shared.data.tables import ROW_BITS
 from embryoflow.shared.frames.crops import READERS, Crops
 from embryoflow.shared.imaging import OK
 from embryoflow.shared.models.backbone import load_backbone
+from embryoflow.shared.models.weights import AUTO
 from embryoflow.shared.parallel import in_batches, in_threads
 from embryoflow.shared.progress import ProgressBar
 from embryoflow.shared.step import Step
-from embryoflow.shared.training.devices import device
-from embryoflow.shared.training.features import as_images, features_name
+from embryoflow.shared.training.features import as_images, features_name, frames_at_once
 
 FILE_BYTES = 2**28
 
@@ -28,10 +32,15 @@ def frames_by_part(step: Step[EmbedSettings]) -> Iterator[np.ndarray]:
         yield from (part for part in np.split(frames, np.flatnonzero(np.diff(frames >> ROW_BITS)) + 1) if len(part))
 
 
+def _trunk(step: Step[EmbedSettings]) -> Callable[[Tensor], Tensor]:
+    if step.settings.model.backbone == AUTO:
+        return choose_encoders(step)
+    return load_backbone(step.settings.model, step.local_folder("encoder"), step.settings.blocks).frozen
+
+
 def run(step: Step[EmbedSettings]) -> None:
-    settings, crops = step.settings, Crops(step.inputs["crops"])
-    backbone = load_backbone(settings.model, step.local_folder("encoder"), settings.blocks)
-    parts, batch = list(frames_by_part(step)), 256 if device().type == "cuda" else 16
+    frozen, crops = _trunk(step), Crops(step.inputs["crops"])
+    parts, batch = list(frames_by_part(step)), frames_at_once()
     step.counts["frames"] = sum(map(len, parts))
 
     def read(frames: np.ndarray) -> tuple[np.ndarray, Tensor]:
@@ -46,7 +55,7 @@ def run(step: Step[EmbedSettings]) -> None:
     for part in parts:
         done: list[tuple[np.ndarray, Tensor]] = []
         for frames, images in in_threads(read, in_batches(part, batch), READERS):
-            done.append((frames, backbone.frozen(images[:, None])[:, 0]))
+            done.append((frames, frozen(images[:, None])[:, 0]))
             bar.update(len(frames))
             if frames[-1] == part[-1] or len(done) * done[0][1].nbytes > FILE_BYTES:
                 write(done)

@@ -37,7 +37,9 @@ def read_predictions(path: Path, encoding: str = "utf-8-sig") -> pd.DataFrame:
         f'{path.name} has no column "{name}". {suggest(name, headings)}' for name in REQUIRED if name not in table
     ).raise_any()
     table, problems = table.reindex(columns=tables.PREDICTIONS.names), Problems()
-    for name in table:
+    given = table["probabilities"].map(np.ndim) > 0  # lists, which only Parquet holds
+    table["probabilities"] = table["probabilities"].where(given)
+    for name in table.columns.drop("probabilities"):
         with problems.gather():
             if name not in NUMERIC:
                 table[name] = table[name].astype("str").str.strip().replace("", np.nan)

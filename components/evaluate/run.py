@@ -12,7 +12,7 @@ from embryoflow.shared.step import Step
 
 
 def concatenated(step: Step[EvaluateSettings], prefix: str) -> pd.DataFrame | None:
-    found = [artifact.table() for artifact in step.named(prefix).values()]
+    found = [artifact.table() for artifact in step.named(prefix).values() if artifact.files]
     return pd.concat(found, ignore_index=True) if found else None
 
 

@@ -10,7 +10,9 @@ ROUNDS = "rounds"  # the kind of the ranking rounds' predictions
 
 class ReportedTask(Settings):
     kind: str
-    stages: tuple[str, ...] = ()
+    stages: tuple[str, ...] = ()  # or any other classes
+    covariates: tuple[str, ...] = ()
+    without_picture: tuple[str, ...] = ()  # models of age alone
     outside: tuple[str, ...] = ()  # scores that came from the sheet
 
 
@@ -22,4 +24,4 @@ class EvaluateSettings(Settings):
     recipe: dict[str, Any] = {}
 
 
-COMPONENT = Component(EvaluateSettings, revision=2)
+COMPONENT = Component(EvaluateSettings, revision=3)

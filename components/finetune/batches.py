@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from embryoflow.components.finetune.model import TaskModel
+from embryoflow.shared.linear.covariates import encode
 from embryoflow.shared.parallel import in_batches
 from embryoflow.shared.training.features import Fetch, on_device
 
 
 class Batch(NamedTuple):
     inputs: Tensor
-    ages: Tensor
+    covariates: Tensor
     target: Tensor
 
 
@@ -31,21 +32,26 @@ class BatchLoader:
         self.samples, self.model, self.task, self.fetch, self.stored = samples, model, model.task, fetch, stored
         self.augment = augment or self.task.whole_network
         self.frames = frames_of(samples, model.config.model.view)
-        self.ages, self.targets = on_device(samples["age"]), self.task.targets(samples)
+        self.covariates = on_device(encode(model.config.covariates, samples))
+        self.targets = self.task.targets(samples)
 
     def take(self, rows: np.ndarray, training: bool = False) -> Batch:
         inputs, target = self.fetch(self.frames[rows]), self.targets(rows)
         if training and self.augment:
             inputs, target = self.task.augment(inputs, target)
-        return Batch(inputs if self.stored else self.model.frozen(inputs), self.ages[rows], target)
+        return Batch(inputs if self.stored else self.model.frozen(inputs), self.covariates[rows], target)
 
     @torch.no_grad()
-    def predict(self, folds: Sequence[nn.Module], rows: np.ndarray) -> np.ndarray:
-        """Returns (folds, rows, ...) values for the task's predictions. The run and `score` both come through here."""
-        found = []
-        for chosen in in_batches(rows, self.task.default_batch):
-            inputs, ages, target = self.take(chosen)
+    def predict(self, folds: Sequence[nn.Module], rows: np.ndarray, scores: bool = False) -> np.ndarray:
+        """Returns (folds, rows, ...) values for the task's predictions, or `scores` for its calibration.
+
+        The run and `score` both come through here.
+        """
+        task, found = self.task, []
+        for chosen in in_batches(rows, task.default_batch):
+            inputs, covariates, target = self.take(chosen)
+            outputs = [fold(inputs, covariates) for fold in folds]
             found.append(
-                torch.stack([self.task.reduce(self.task.decode(fold(inputs, ages)), target) for fold in folds])
+                torch.stack([task.scores(it) if scores else task.reduce(task.decode(it), target) for it in outputs])
             )
         return torch.cat(found, dim=1).cpu().numpy()

@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 
+from embryoflow.shared.linear.calibration import Calibration
+from embryoflow.shared.linear.covariates import OOCYTE_AGE, Covariate
 from embryoflow.shared.models.backbone import Backbone, to_channels_last
 from embryoflow.shared.models.bundle import load_folds
 from embryoflow.shared.models.encoders import Architecture
@@ -20,6 +23,8 @@ from embryoflow.shared.tasks.kinds import AnyTask
 from embryoflow.shared.tasks.task import Task
 from embryoflow.shared.training.devices import device
 
+AGE_FROM_35 = Covariate(name=OOCYTE_AGE, mean=35)  # what a model of age alone takes
+
 
 class TaskModelConfig(Record):
     format: int = FORMAT
@@ -29,7 +34,21 @@ class TaskModelConfig(Record):
     blocks: Blocks
     scale: float  # the training targets' standard deviation
     folds: int
+    covariates: list[Covariate]
+    calibration: Calibration | None = None
     chosen: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scale_age_as_format_1(cls, data: Any) -> Any:
+        if "covariates" in data:
+            return data
+        with_picture = [Covariate(name=OOCYTE_AGE, deviation=50)] if data["task"].get("age") else []
+        return data | {"covariates": [AGE_FROM_35] if data["architecture"]["name"] == AGE else with_picture}
+
+    @property
+    def covariate_width(self) -> int:
+        return sum(covariate.width for covariate in self.covariates)
 
     @property
     def has_backbone(self) -> bool:
@@ -47,7 +66,7 @@ class TaskModel:
         backbone = None
         if config.has_backbone:
             backbone = Backbone(architecture, network, config.blocks, model.view, model.turns)
-        return cls(config, Encoder(model, architecture, network, backbone))
+        return cls(config, Encoder(model, architecture, network, backbone, config.covariate_width))
 
     @classmethod
     def load(cls, folder: Path) -> tuple["TaskModel", list[nn.Module]]:
@@ -55,10 +74,10 @@ class TaskModel:
         config = TaskModelConfig.model_validate_json((folder / DESCRIPTION).read_text())
         architecture, model = config.architecture, config.model
         if config.has_backbone:
-            encoder = Encoder(model, architecture, None, Backbone.load(folder, architecture, model, config.blocks))
+            network, backbone = None, Backbone.load(folder, architecture, model, config.blocks)
         else:
-            encoder = Encoder(model, architecture, blank_encoder(architecture), None)
-        loaded = cls(config, encoder)
+            network, backbone = blank_encoder(architecture), None
+        loaded = cls(config, Encoder(model, architecture, network, backbone, config.covariate_width))
         return loaded, load_folds(folder, config.folds, loaded.build)
 
     @cached_property

@@ -1,24 +1,27 @@
 """Reads `samples`, `crops`, `features/BLOCKS` and perhaps `encoder`. Writes `model`, `predictions`, `history` and
-perhaps `picture`."""
+perhaps `picture`. The model `auto` has a run of its own."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
 
 from embryoflow.components.finetune import visualize
+from embryoflow.components.finetune.auto import run as auto
 from embryoflow.components.finetune.batches import BatchLoader, frames_of
-from embryoflow.components.finetune.model import TaskModel, TaskModelConfig
+from embryoflow.components.finetune.model import AGE_FROM_35, TaskModel, TaskModelConfig
+from embryoflow.components.finetune.predictions import calibrate, write_predictions
 from embryoflow.components.finetune.search import Trial, trials
 from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.shared.data import tables
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.frames.crops import Crops
+from embryoflow.shared.linear.calibration import Calibration
+from embryoflow.shared.linear.covariates import fit_covariates
 from embryoflow.shared.models import bundle
 from embryoflow.shared.models.heads import TunedModel
-from embryoflow.shared.models.weights import AGE
+from embryoflow.shared.models.weights import AGE, AUTO
 from embryoflow.shared.patients.parts import EXTERNAL, may_learn_from, scored_by
 from embryoflow.shared.step import Step
 from embryoflow.shared.training.devices import device
@@ -30,6 +33,7 @@ def all_trials(step: Step[FinetuneSettings], samples: pd.DataFrame) -> Iterator[
     start = step.local_folder("encoder")
     frames = frames_of(samples, settings.model.view)
     deviation = samples["target"][may_learn_from(samples["part"])].std()
+    covariates = [AGE_FROM_35] if settings.model.backbone == AGE else fit_covariates(task.covariate_names, samples)
     for blocks in settings.cuts:
         torch.manual_seed(0)  # as in embed
         architecture, network = task.load_encoder(settings.model, start)
@@ -40,6 +44,7 @@ def all_trials(step: Step[FinetuneSettings], samples: pd.DataFrame) -> Iterator[
             blocks=blocks,
             scale=float(np.nan_to_num(deviation, nan=1.0)),
             folds=settings.folds,
+            covariates=covariates,
         )
         if stored := blocks in settings.stored_cuts:
             fetch = StoredFeatures(step.inputs[f"features/{blocks}"], step.scratch).hold(frames)
@@ -49,19 +54,20 @@ def all_trials(step: Step[FinetuneSettings], samples: pd.DataFrame) -> Iterator[
         yield from trials(loader, settings, step.name)
 
 
-def write_model(step: Step[FinetuneSettings], trial: Trial) -> None:
+def write_model(step: Step[FinetuneSettings], trial: Trial, calibration: Calibration | None) -> None:
     model, samples = trial.loader.model, trial.loader.samples
-    config = model.config.model_copy(update={"chosen": trial.setting})
+    config = model.config.model_copy(update={"chosen": trial.setting, "calibration": calibration})
     bundle.write_shared_files(step, config, model.encoder.backbone, samples["patient"][may_learn_from(samples["part"])])
     for fold, network in enumerate(trial.models):
         bundle.write_fold(step, fold, network)
 
 
-def fold_predictions(fold: int, network: nn.Module, loader: BatchLoader) -> pd.DataFrame:
-    scored = scored_by(fold, loader.samples)
-    (values,) = loader.predict([network.to(device())], np.array(scored.index))
-    network.cpu()
-    return loader.task.test_predictions(scored, values)
+def predict(trial: Trial) -> tuple[Calibration | None, pd.DataFrame]:
+    task, samples = trial.loader.task, trial.loader.samples
+    if task.calibrates_networks:
+        return calibrate(task, samples, trial.loader.model.config.covariates, [trial.unseen(scores=True)])
+    by_fold = enumerate(trial.unseen(scores=False))
+    return None, pd.concat(task.test_predictions(scored_by(fold, samples), values) for fold, values in by_fold)
 
 
 @torch.no_grad()
@@ -70,16 +76,19 @@ def write_picture(step: Step[FinetuneSettings], trial: Trial) -> None:
     loader, task, network = trial.loader, trial.loader.task, trial.models[0].to(device())
     rows = np.random.default_rng(0).permutation(np.flatnonzero(~may_learn_from(loader.samples["part"])))
     if task.illustrated:
-        inputs, ages, target = loader.take(rows[: task.illustrated])
-        step.write(*task.illustrate(task.decode(network(inputs, ages)), inputs, target))
+        inputs, covariates, target = loader.take(rows[: task.illustrated])
+        step.write(*task.illustrate(task.decode(network(inputs, covariates)), inputs, target))
     elif step.settings.draws_saliency:
         rows, backbone = rows[: step.settings.search.saliency], loader.model.encoder.backbone
         assert backbone and isinstance(network, TunedModel)
         images = hold_images(Crops(step.inputs["crops"]), loader.frames[rows])(loader.frames[rows, 0])
-        step.write("picture.jpg", visualize.saliency(network, backbone, images, loader.ages[rows.tolist()]))
+        step.write("picture.jpg", visualize.saliency(network, backbone, images, loader.covariates[rows.tolist()]))
 
 
 def run(step: Step[FinetuneSettings]) -> None:
+    if step.settings.model.backbone == AUTO:
+        auto.run(step)
+        return
     settings, samples = step.settings, step.inputs["samples"].table()
     if settings.model.backbone == AGE:
         parts, samples = set(samples["part"]), samples.dropna(subset="age").reset_index(drop=True)
@@ -90,10 +99,9 @@ def run(step: Step[FinetuneSettings]) -> None:
         histories.append(trial.history)
         best = trial if best is None or trial.score < best.score else best
     assert best is not None
-    write_model(step, best)
-    predicted = [fold_predictions(fold, network, best.loader) for fold, network in enumerate(best.models)]
-    predictions = pd.concat(predicted).assign(task=settings.task_name, model=settings.model_name)
-    step.write_table("predictions", predictions, tables.PREDICTIONS)
+    calibration, predictions = predict(best)
+    write_model(step, best, calibration)
+    write_predictions(step, predictions)
     step.write_table("history", pd.concat(histories), tables.HISTORY)
     write_picture(step, best)
     step.counts.update(samples=len(samples), settings=len(histories))

@@ -13,8 +13,9 @@ from embryoflow.components.finetune.batches import BatchLoader
 from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.shared.models.backbone import clear_caches
 from embryoflow.shared.models.heads import FeatureModel
-from embryoflow.shared.patients.parts import fold_of, trains
+from embryoflow.shared.patients.parts import fold_of, scored_by, trains
 from embryoflow.shared.settings import Schedule, Training
+from embryoflow.shared.training.devices import device
 from embryoflow.shared.training.loop import accumulated, fit, shuffled_batches
 
 
@@ -30,6 +31,15 @@ class Trial:
     @property
     def score(self) -> float:
         return self.history.groupby("fold")["validation"].min().mean()
+
+    def unseen(self, scores: bool) -> list[np.ndarray]:
+        """Returns each fold's values, or scores, for the samples that it did not train on."""
+        found = []
+        for fold, network in enumerate(self.models):
+            rows = np.array(scored_by(fold, self.loader.samples).index)
+            found.append(self.loader.predict([network.to(device())], rows, scores)[0])
+            network.cpu()
+        return found
 
 
 def grid(settings: FinetuneSettings) -> Iterator[Training]:
@@ -56,7 +66,7 @@ def train_fold(
 
     def loss(chosen: np.ndarray) -> Tensor:
         batch = loader.take(chosen, model.training)
-        return loader.task.loss(model(batch.inputs, batch.ages), batch.target, settings.search)
+        return loader.task.loss(model(batch.inputs, batch.covariates), batch.target, settings.search)
 
     at_once = getattr(model, "micro_batch", size)
     history = fit(

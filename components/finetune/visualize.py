@@ -18,7 +18,7 @@ def _unit_range(maps: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def score_cam(model: TunedModel, backbone: Backbone, image: Tensor, age: Tensor) -> Tensor:
+def score_cam(model: TunedModel, backbone: Backbone, image: Tensor, covariates: Tensor) -> Tensor:
     """Maps where one (size, size) image raises the output (Wang et al. 2020).
 
     Each of the last layer's most varied channels masks the image, and is weighted by the softmax of the outputs that
@@ -28,14 +28,14 @@ def score_cam(model: TunedModel, backbone: Backbone, image: Tensor, age: Tensor)
     varied = maps.flatten(1).std(dim=1, correction=0).topk(min(CAM_CHANNELS, len(maps))).indices
     masks = _unit_range(F.interpolate(maps[varied, None], image.shape, mode="bilinear"))
     scores = torch.cat(
-        [model(backbone.frozen(chunk * image), age.expand(len(chunk)))[:, 0] for chunk in masks.split(32)]
+        [model(backbone.frozen(chunk * image), covariates.expand(len(chunk), -1))[:, 0] for chunk in masks.split(32)]
     )
     return _unit_range((scores.softmax(dim=0)[:, None, None] * masks[:, 0]).sum(dim=0))
 
 
-def saliency(model: TunedModel, backbone: Backbone, images: Tensor, ages: Tensor) -> bytes:
+def saliency(model: TunedModel, backbone: Backbone, images: Tensor, covariates: Tensor) -> bytes:
     plain = [imaging.tile(image.cpu().numpy()) for image in images]
-    maps = [score_cam(model, backbone, image, age).cpu().numpy() for image, age in zip(images, ages, strict=True)]
+    maps = [score_cam(model, backbone, image, own).cpu().numpy() for image, own in zip(images, covariates, strict=True)]
     heated = [
         cv2.addWeighted(tile, 0.55, cv2.applyColorMap(imaging.tile(heat), cv2.COLORMAP_INFERNO), 0.45, 0)
         for tile, heat in zip(plain, maps, strict=True)

@@ -1,5 +1,6 @@
 """Reads `embryos`, `split`, `labels`, `stages`, `masks`, `boxes`, `copies` and, to guard `weights/NAME`, `sketches`.
-Writes `samples-TASK`, `frames-SELECTION`, `outcomes-ROUNDS`, `scores-ROUNDS`, `left_out` and `evidence`."""
+Writes `samples-TASK`, `frames-SELECTION`, `size-SELECTION`, `outcomes-ROUNDS`, `scores-ROUNDS`, `left_out`, `evidence`,
+and where there are covariates `baseline-TASK`."""
 
 import json
 from collections import defaultdict
@@ -9,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from embryoflow.components.select import reuse
+from embryoflow.components.select.covariates import covariates_alone, with_checked_covariates
 from embryoflow.components.select.outcomes import outcome_table, outside_scores, testable
 from embryoflow.components.select.samples import require_learnable, task_samples
 from embryoflow.components.select.spec import SelectSettings
 from embryoflow.shared.data import tables
 from embryoflow.shared.errors import Problems
+from embryoflow.shared.models.auto import size_class
 from embryoflow.shared.patients import copies
 from embryoflow.shared.patients.parts import may_learn_from
 from embryoflow.shared.step import Step
@@ -63,6 +66,7 @@ def select(settings: SelectSettings, study: Study) -> Selected:
                 samples = with_planes(samples)
                 funnel.require(samples["embryo"], "no planes at -15 and 15")
             require_learnable(f"tasks.{name}", task, samples, funnel, settings.folds)
+            samples = with_checked_covariates(samples, task.covariate_names, study, f"tasks.{name}")
             selected.samples[name], selected.funnels[name] = samples, funnel
     for name, outcomes in settings.rounds.items():
         with problems.gather():
@@ -71,10 +75,20 @@ def select(settings: SelectSettings, study: Study) -> Selected:
             funnel.require(table["embryo"][usable], f"a test patient's film that ends before {outcomes.test_hours:g} h")
             table = table[usable]
             require_learnable(f"rounds.{name}", KID, table.dropna(subset="target"), funnel, settings.folds)
+            table = with_checked_covariates(table, outcomes.covariates, study, f"rounds.{name}")
             selected.samples[name], selected.funnels[name] = table, funnel
             selected.scores[name] = outside_scores(name, outcomes, table, study.labels)
     problems.raise_any()
     return selected
+
+
+def _write_selection(step: Step[SelectSettings], name: str, samples: pd.DataFrame) -> None:
+    """Writes the frames, and roughly how many may be learned from: another split then needs no other features."""
+    frames = samples.explode("frames").drop_duplicates("frames")
+    step.write_table(
+        f"frames-{name}", pd.DataFrame({"frame": np.sort(frames["frames"].to_numpy(int))}), tables.SELECTION
+    )
+    step.write(f"size-{name}.json", json.dumps(size_class(may_learn_from(frames["part"]).sum())))
 
 
 def run(step: Step[SelectSettings]) -> None:
@@ -95,12 +109,16 @@ def run(step: Step[SelectSettings]) -> None:
     for name, task in settings.tasks.items():
         samples = task.with_pixel_targets(selected.samples[name], study, settings.cropping)
         step.write_table(f"samples-{name}", samples, tables.SAMPLES)
-        selections[task.selection].append(np.ravel(selected.samples[name]["frames"].tolist()))
-    for selection, frames in selections.items():
-        step.write_table(
-            f"frames-{selection}", pd.DataFrame({"frame": np.unique(np.concatenate(frames))}), tables.SELECTION
-        )
-    for name in settings.rounds:
+        if task.covariate_names:
+            baseline = covariates_alone(task, task.covariate_names, samples)
+            step.write_table(f"baseline-{name}", baseline.assign(task=name), tables.PREDICTIONS)
+        selections[task.selection].append(samples[["frames", "part"]])
+    for selection, found in selections.items():
+        _write_selection(step, selection, pd.concat(found))
+    for name, outcomes in settings.rounds.items():
+        if outcomes.covariates:
+            baseline = testable(covariates_alone(KID, outcomes.covariates, selected.samples[name]), outcomes)
+            step.write_table(f"baseline-{name}", baseline.dropna(subset="group").assign(task=name), tables.PREDICTIONS)
         step.write_table(f"outcomes-{name}", selected.samples[name], tables.OUTCOMES)
         step.write_table(f"scores-{name}", selected.scores[name], tables.PREDICTIONS)
     step.write_table("left_out", pd.DataFrame(selected.lost(), columns=tables.UNUSED.names), tables.UNUSED)

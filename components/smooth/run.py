@@ -1,9 +1,10 @@
 """Reads `scores` and `outcomes`. Writes `integrated`, `teacher`, `theta`, and for this round and the one before it
-`predictions` and `curves`."""
+`predictions` and `curves`. With covariates it writes this round's `adjustment` too; a teacher goes by the pictures alone."""
 
 import numpy as np
 import pandas as pd
 
+from embryoflow.components.smooth.adjustment import Adjustment
 from embryoflow.components.smooth.integrate import latest, moving_average, theta
 from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.shared.data import tables
@@ -43,7 +44,15 @@ def run(step: Step[SmoothSettings]) -> None:
         for model, table in by_model.items()
         for hour in hours
     )
-    curves = curves.rename(columns={"score": "prediction"}).assign(task=settings.task_name)
+    curves = curves.rename(columns={"score": "prediction"}).assign(task=settings.task_name).reset_index(drop=True)
+    for model in by_model if settings.covariates else ():
+        own = (curves["model"] == model).to_numpy()
+        adjustment = Adjustment.fit(
+            settings.covariates, outcomes, curves[own & (curves["hours"] == settings.test_hours)]
+        )
+        curves.loc[own, "prediction"] = adjustment(curves[own])
+        if model == settings.model_name:
+            step.write("adjustment.json", adjustment.model_dump_json())
     step.write_table("predictions", curves[curves["hours"] == settings.test_hours], tables.PREDICTIONS)
     step.write_table("curves", curves[curves["part"] != VALIDATION], tables.PREDICTIONS)
     step.counts["embryos"] = integrated["embryo"].nunique()

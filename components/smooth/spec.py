@@ -17,6 +17,7 @@ class SmoothSettings(Settings):
     alpha: Alpha = 0.05
     hours: tuple[float, float] = (30, 120)
     test_hours: float = 114
+    covariates: tuple[str, ...] = ()
 
 
 COMPONENT = Component(SmoothSettings)

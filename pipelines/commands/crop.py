@@ -15,7 +15,7 @@ from embryoflow.shared.storage.listing import list_files
 from embryoflow.shared.storage.store import Store
 
 
-def _frames_to_crop(files: pd.DataFrame, images: Path, pattern: str | None, store: Store) -> pd.DataFrame:
+def frames_to_crop(files: pd.DataFrame, images: Path, pattern: str | None, store: Store) -> pd.DataFrame:
     """Lists the images. Each is a z-stack of its own, unless its name fits `pattern` or a known layout."""
     from embryoflow.components.ingest.files import paths, tiffs
     from embryoflow.components.ingest.files.frames import camera_bits
@@ -29,6 +29,7 @@ def _frames_to_crop(files: pd.DataFrame, images: Path, pattern: str | None, stor
     frames = frames.assign(
         embryo=placed["embryo"].fillna("/" + frames["name"]),
         moment=placed["moment"].fillna(0),
+        hours=placed["hours"],
         focal=placed["focal"].fillna(0),
         bits=camera_bits(frames, store) or 0,
     )
@@ -53,7 +54,7 @@ def crop(
     if output.is_relative_to(images):
         files = files[~files["name"].str.startswith(f"{output.relative_to(images).as_posix()}/")]
     outputs.refuse_foreign(output, "crop", {"crops.csv", "random.jpg", "least_certain.jpg"})
-    frames = _frames_to_crop(files, images, pattern, store)
+    frames = frames_to_crop(files, images, pattern, store)
     from embryoflow.components.crop.cropper import Cropper
     from embryoflow.components.crop.folder import NOT_READ, crop_folder
     from embryoflow.shared.models.segmenter import Segmenter

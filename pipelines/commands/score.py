@@ -42,6 +42,7 @@ def score(
     With `output`, the table is written there, and a ranking model's scores by hour beside it.
     """
     from embryoflow.pipelines.inference import bundle, inputs
+    from embryoflow.shared.linear.covariates import OOCYTE_AGE
 
     scoring = bundle.read_scoring(Path(model))
     written = [Path(output), Path(output).with_stem(f"{Path(output).stem}-by-hour")] if output else []
@@ -53,16 +54,17 @@ def score(
     keys |= stated(hours_table=hours_table and str(Path(hours_table).resolve()), worksheet=worksheet, encoding=encoding)
     if (columns := stated(embryo=embryo, patient=patient, cycle=cycle, age=age)) and not sheet:
         raise EmbryoflowError("A column was named, but no --sheet.")
-    if not bundle.uses_age(Path(model)):
+    covariates = bundle.covariate_names(Path(model), scoring)
+    if OOCYTE_AGE not in covariates:
         columns["age"] = "none"
     with tempfile.TemporaryDirectory() as scratch, progress_shown():
         given = inputs.Overrides(source, keys, columns)
         new = inputs.read_inputs(
-            scoring.conventions, Path(images), sheet and Path(sheet), given, Path(scratch), written
+            scoring.conventions, Path(images), sheet and Path(sheet), given, Path(scratch), written, covariates
         )
         from embryoflow.pipelines.inference.predict import predict
 
-        scores, by_hour = predict(Path(model), scoring, new.frames, new.embryos)
+        scores, by_hour = predict(Path(model), scoring, new)
     if "rank" in scores:
         new.notes.append(f"Rank 1 is the {scores['first'].iloc[0]} prediction in its cycle.")
     scores = pd.concat([scores, new.unused], ignore_index=True) if len(new.unused) else scores

@@ -6,12 +6,12 @@ from typing import Any
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.components.segment.spec import SegmentSettings
 from embryoflow.pipelines.config.schema import ModelEntry, Recipe, RoundsEntry, TaskEntry
-from embryoflow.shared.models.weights import AGE, PRETRAINED_HERE, S3D
+from embryoflow.shared.models.weights import AGE, AUTO, PRETRAINED_HERE, S3D
 from embryoflow.shared.settings import Blocks, Rule, Search
 from embryoflow.shared.tasks.kinds import KINDS, TASK_KEYS
 
 # --set cannot remove a key, so these may stand anywhere once they are false, 0 or empty.
-SWITCHES = {"turns", "saliency", "stage_times", "ablation", "bands", "values"}
+SWITCHES = {"turns", "saliency", "stage_times", "ablation", "bands", "values", "covariates"}
 OUTCOME_LABELS = ("kid", "discarded", "blastocyst", "aneuploid")
 WITH_PLATEAU = 'with decay = "plateau"'
 
@@ -30,10 +30,15 @@ def _task_rules(entry: TaskEntry, models: Sequence[ModelEntry]) -> list[Rule]:
 
 
 def _training_rules(entry: TaskEntry, search: Search, models: Sequence[ModelEntry]) -> list[Rule]:
-    task, networks = entry.task, [model for model in models if model.backbone != AGE]
+    task, networks = entry.task, [model for model in models if model.backbone not in (AGE, AUTO)]
     mapped = task.has_saliency and any(model.view == "frames" and model.head == "linear" for model in networks)
-    whole = task.whole_network
+    whole, trained = task.whole_network, any(model.backbone != AUTO for model in models)
     return [
+        (
+            " ".join([*Search.model_fields, "offset", "scale"]),
+            trained,
+            "to a model with a `backbone`, since `auto` configures itself",
+        ),
         ("blocks augment", bool(networks), "to a model that sees images"),
         ("blocks", not whole or search.blocks == ("all",), f"outside {task.kind} tasks, which train all blocks"),
         ("augment", not whole or search.augment, f"outside {task.kind} tasks, which always augment"),
@@ -51,6 +56,12 @@ def _model_rules(recipe: Recipe, name: str, model: ModelEntry) -> list[Rule]:
     unused, made_here = not tasks and not rounds, model.backbone.startswith(PRETRAINED_HERE)
     pooled = 0 in (model.blocks or cuts or [0]) and (bool(cuts) or unused)
     return [
+        (
+            "pretrained size args blocks view turns head",
+            model.backbone != AUTO,
+            "outside `auto`, which configures itself",
+        ),
+        ("encoders", model.backbone == AUTO, "to the model `auto`"),
         ("pretrained size args blocks view turns", model.backbone != AGE, "to a model that sees images"),
         ("size args", model.head != "medsam", "outside MedSAM, whose checkpoint fixes it"),
         ("args", model.backbone != S3D, "to a timm network"),

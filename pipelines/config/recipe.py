@@ -8,7 +8,9 @@ from typing import Any
 from embryoflow.pipelines.config.keys import misplaced_keys
 from embryoflow.pipelines.config.schema import Recipe, as_data
 from embryoflow.pipelines.config.toml import override, read_toml, resolve_path, validate
+from embryoflow.shared.data.text import plain
 from embryoflow.shared.errors import Problems
+from embryoflow.shared.linear.covariates import OOCYTE_AGE
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 
@@ -19,11 +21,21 @@ def _anchor_paths(data: dict[str, Any], folder: Path) -> None:
     for table in (*data["sources"], *masks, data.get("split", {})):
         for key in table.keys() & {"images", "sheet", "hours_table", "path", "file"}:
             table[key] = resolve_path(table[key], folder)
-    for table in (*data.get("models", {}).values(), *data.get("pretrain", {}).values(), data.get("segment", {})):
+    models = data.get("models", {}).values()
+    encoders = [encoder for model in models for encoder in model.get("encoders", ())]
+    for table in (*models, *encoders, *data.get("pretrain", {}).values(), data.get("segment", {})):
         for key in table.keys() & {"backbone", "weights"}:
             name = table[key]
             if name.startswith((".", "~")) or (folder / name / "model.safetensors").is_file():
                 table[key] = resolve_path(name, folder)
+
+
+def _name_the_age(data: dict[str, Any]) -> None:
+    """Takes a covariate for the oocyte's age if it is called "age", or as a source's `columns.age` is."""
+    titles = {plain(title) for source in data["sources"] if (title := source.get("columns", {}).get("age"))}
+    for table in (*data.get("tasks", {}).values(), *data.get("rounds", {}).values()):
+        if titles and "covariates" in table:
+            table["covariates"] = [OOCYTE_AGE if plain(it) in {"age", *titles} else it for it in table["covariates"]]
 
 
 def _overridden(data: dict[str, Any], assignments: Sequence[str], name: str) -> tuple[Recipe, list[str]]:
@@ -42,6 +54,7 @@ def parse_recipe(data: dict[str, Any], assignments: Iterable[str], folder: Path,
     _, stored = _overridden(data, [], name)
     Problems(problem for problem in problems if problem not in stored).raise_any()
     _anchor_paths(data := as_data(recipe), folder)
+    _name_the_age(data)
     return validate(Recipe, data, name)
 
 
@@ -50,6 +63,7 @@ def load_recipe(path: Path, assignments: Iterable[str] = ()) -> Recipe:
     recipe, problems = _overridden({"name": path.stem} | read_toml(path), list(assignments), path.name)
     Problems(problems).raise_any()
     _anchor_paths(data := as_data(recipe), path.parent)
+    _name_the_age(data)
     for name, entry in recipe.tasks.items():
         data["tasks"][name] = entry.task.inferred_keys() | data["tasks"][name]
     return validate(Recipe, data, path.name)

@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import (
+    Field,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from embryoflow.components.ingest.spec import Source
 from embryoflow.components.pretrain.spec import PretrainSettings
@@ -13,7 +20,9 @@ from embryoflow.components.split.spec import SplitSettings
 from embryoflow.components.toy.spec import TOY, ToySettings
 from embryoflow.pipelines.config.presets import PRESETS
 from embryoflow.shared.errors import suggest
-from embryoflow.shared.models.weights import AGE, PRETRAINED_HERE, Model
+from embryoflow.shared.linear.covariates import OOCYTE_AGE
+from embryoflow.shared.models import auto
+from embryoflow.shared.models.weights import AGE, AUTO, PRETRAINED_HERE, S3D, Model, Weights
 from embryoflow.shared.settings import Blocks, Cropping, Name, OneOrMore, Search, Settings, refuse_unknown_keys
 from embryoflow.shared.tasks.kinds import TASK_KEYS, AnyTask, parse_task
 from embryoflow.shared.tasks.outcomes import Outcomes
@@ -57,6 +66,10 @@ class TaskEntry(Search):
     def sheet_columns(self) -> list[str]:
         return self.task.sheet_columns
 
+    @property
+    def covariate_names(self) -> tuple[str, ...]:
+        return self.task.covariate_names
+
     def suits(self, model: Model) -> bool:
         return self.task.suits(model)
 
@@ -65,6 +78,10 @@ class RoundsEntry(Outcomes, Ranking):
     models: OneOrMore[str] | None = None
     rounds: Annotated[int, Field(ge=1, le=13)] = 3  # of rank and smooth: three are A to F
     alpha: Alpha = 0.05
+
+    @property
+    def covariate_names(self) -> tuple[str, ...]:
+        return self.covariates
 
     def suits(self, model: Model) -> bool:
         return model.backbone != AGE and model.view == "frames" and model.head == "linear"
@@ -93,9 +110,32 @@ class Recipe(Settings):
     rounds: dict[Name, RoundsEntry] = {}
     evaluate: Evaluation = Evaluation()
 
+    @field_validator("models", mode="before")
+    @classmethod
+    def _auto_needs_no_backbone(cls, models: Any) -> Any:
+        table = models.get(AUTO) if isinstance(models, dict) else None
+        return (
+            models | {AUTO: {"backbone": AUTO} | table} if isinstance(table, dict) and "preset" not in table else models
+        )
+
     def models_of(self, entry: TaskEntry | RoundsEntry) -> dict[str, ModelEntry]:
-        names = entry.models or [name for name, model in self.models.items() if entry.suits(model)]
-        return {name: self.models[name] for name in names}
+        """Returns the models that it names, or else all that fit it, or else `auto`."""
+        names = entry.models or [name for name, model in self.models.items() if entry.suits(model)] or [AUTO]
+        return {name: self._configured(self._known_models[name], entry) for name in names}
+
+    @property
+    def _known_models(self) -> dict[str, ModelEntry]:
+        return {AUTO: ModelEntry(backbone=AUTO)} | self.models
+
+    def _configured(self, model: ModelEntry, entry: TaskEntry | RoundsEntry) -> ModelEntry:
+        """Gives `auto` its encoders. Where no linear head can answer, it is the first of them, trained as any other."""
+        if model.backbone != AUTO:
+            return model
+        own = (Weights(backbone=PRETRAINED_HERE + name) for name in self.pretrain)
+        encoders = model.encoders or (*auto.ENCODERS, *own)
+        if isinstance(entry, TaskEntry) and entry.task.family:
+            return model.model_copy(update={"encoders": encoders})
+        return ModelEntry.model_validate(encoders[0].model_dump())
 
     def search_of(self, entry: TaskEntry) -> Search:
         """Returns the task's own training keys over the defaults of [finetune]."""
@@ -106,7 +146,8 @@ class Recipe(Settings):
     def outside_weights(self) -> list[str]:
         """The names of all starting weights that the run does not make itself."""
         entries: list[TaskEntry | RoundsEntry] = [*self.tasks.values(), *self.rounds.values()]
-        starts = [*(model for it in entries for model in self.models_of(it).values()), *self.pretrain.values()]
+        models = [model for it in entries for model in self.models_of(it).values()]
+        starts = [*(start for model in models for start in model.starts), *self.pretrain.values()]
         return sorted({*(it.backbone for it in starts if it.from_outside), *filter(None, [self.segment.start_name])})
 
     @property
@@ -127,21 +168,24 @@ class Recipe(Settings):
         if self.toy is None and any(source.images.startswith(TOY) for source in self.sources):
             raise ValueError(f'A path that starts with "{TOY}" needs a [toy] table.')
         for name, model in self.models.items():
-            made = model.backbone.removeprefix(PRETRAINED_HERE)
-            if made != model.backbone and made not in self.pretrain:
-                raise ValueError(f"models.{name} needs a [pretrain.{made}] table. {suggest(made, self.pretrain)}")
+            for start in model.starts:
+                made = start.backbone.removeprefix(PRETRAINED_HERE)
+                if made != start.backbone and made not in self.pretrain:
+                    raise ValueError(f"models.{name} needs a [pretrain.{made}] table. {suggest(made, self.pretrain)}")
+                if start is not model and start.backbone in (AGE, AUTO, S3D):
+                    raise ValueError(f'models.{name}: "{start.backbone}" is no encoder of single pictures.')
         entries: dict[str, TaskEntry | RoundsEntry] = {**self.tasks, **self.rounds}
         for name, entry in entries.items():
-            for wanted in entry.models or ():
-                if wanted not in self.models:
-                    raise ValueError(f'{name} names the model "{wanted}". {suggest(wanted, self.models)}')
-                if not entry.suits(self.models[wanted]):
+            for wanted in entry.models or self.models_of(entry):
+                if wanted not in self._known_models:
+                    raise ValueError(f'{name} names the model "{wanted}". {suggest(wanted, self._known_models)}')
+                if not entry.suits(self._known_models[wanted]):
                     raise ValueError(f"The model {wanted} does not fit the input or the target of {name}.")
             ageless = not any(source.columns.age for source in self.sources)
             if ageless and any(model.backbone == AGE for model in self.models_of(entry).values()):
                 raise ValueError(f"{name} has a model of age alone, but no source has `columns.age`.")
-            if not self.models_of(entry):
-                raise ValueError(f'{name} has no model. Add one: [models.resnet] backbone = "resnet18.a1_in1k".')
+            if ageless and OOCYTE_AGE in entry.covariate_names:
+                raise ValueError(f"{name} takes the oocyte's age, but no source has `columns.age`.")
         for name, rounds in self.rounds.items():
             if rounds.folds > self.split.folds:
                 raise ValueError(f"rounds.{name} asks for more folds than the split's {self.split.folds}.")

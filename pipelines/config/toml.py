@@ -1,5 +1,6 @@
 """Reading a TOML file into settings, with overrides from the command line and errors in the user's words."""
 
+import json
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -67,3 +68,7 @@ def resolve_path(path: str, folder: Path) -> str:
 def stated(**values: Any) -> dict[str, Any]:
     """Keeps the options that were given."""
     return {key: value for key, value in values.items() if value not in (None, (), [])}
+
+
+def as_toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,5 +1,6 @@
 """The images and the sheet of embryos that are to be scored, read as those of the model's own study were."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from embryoflow.pipelines.config.toml import validate
 from embryoflow.shared.data import sheets
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.frames import video
+from embryoflow.shared.linear.covariates import OOCYTE_AGE, sheet_columns
 from embryoflow.shared.storage.listing import list_files
 from embryoflow.shared.storage.store import Store
 
@@ -42,6 +44,8 @@ class Inputs:
     embryos: pd.DataFrame  # by embryo, `cycle` and `age`
     unused: pd.DataFrame  # `embryo` and `status`, of each file and row that is no embryo's
     notes: list[str]
+    labels: pd.DataFrame  # the covariates' cells
+    columns: set[str]  # the covariates that have a column, even an empty one
 
 
 def _fitting_files(convention: Convention, names: pd.Series) -> int:
@@ -168,7 +172,13 @@ def _unused(left: LeftOut, names: pd.Series) -> pd.DataFrame:
 
 
 def read_inputs(
-    study: list[Convention], images: Path, sheet: Path | None, overrides: Overrides, scratch: Path, ours: list[Path]
+    study: list[Convention],
+    images: Path,
+    sheet: Path | None,
+    overrides: Overrides,
+    scratch: Path,
+    ours: list[Path],
+    covariates: Sequence[str] = (),
 ) -> Inputs:
     """Reads the embryos to score, with or without a row in the sheet. `ours` are the files for the scores."""
     store, folder, left, notes = Store("/"), images.resolve(), LeftOut(), list[str]()
@@ -190,7 +200,7 @@ def read_inputs(
     if page:
         names = written_names(page, source.columns.naming).set_axis(page.origins())
     unpacked = _unpacked(folder, scratch) if source.has_videos else None
-    parsed = read_source(source, files, unpacked, (), store, left)
+    parsed = read_source(source, files, unpacked, tuple(sheet_columns(covariates)), store, left)
     _refuse_other_interval(parsed, convention, overrides)
     embryos, frames = _cycles(parsed, page, convention, overrides, notes), parsed.frames
     frames["hours"] = read_hours(parsed.source, frames, parsed.files, embryos["start_hours"], store, left)
@@ -201,4 +211,5 @@ def read_inputs(
             f"and frames to be {source.interval_minutes:g} minutes apart."
         )
     frames = frames.reset_index(drop=True).assign(frame=lambda it: it.index)
-    return Inputs(frames, embryos[["cycle", "age"]], _unused(left, names), notes)
+    columns = {*parsed.labels["column"], *([OOCYTE_AGE] if source.columns.age else [])}
+    return Inputs(frames, embryos[["cycle", "age"]], _unused(left, names), notes, parsed.labels, columns)

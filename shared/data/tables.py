@@ -67,8 +67,9 @@ SAMPLES = extend(
     frames=pa.list_(WHOLE),
     planes=pa.list_(WHOLE),
     masks=pa.list_(pa.binary()),
+    covariates=pa.list_(TEXT),
 )
-OUTCOMES = extend(SUBJECT, group=TEXT, target=REAL, filmed=REAL)
+OUTCOMES = extend(SUBJECT, group=TEXT, target=REAL, filmed=REAL, covariates=pa.list_(TEXT))
 FRAME_SCORES = schema(fold=WHOLE, embryo=TEXT, hours=REAL, score=REAL)
 TEACHER = schema(fold=WHOLE, embryo=TEXT, part=TEXT, group=TEXT, score=REAL)
 THETA = schema(fold=WHOLE, theta=REAL, positives=WHOLE, negatives=WHOLE)
@@ -89,6 +90,10 @@ PREDICTIONS = schema(
     hours=REAL,
     band=TEXT,
     overlap=REAL,
+    probabilities=pa.list_(REAL),
+)
+VECTORS = schema(
+    path=TEXT, embryo=TEXT, frame=WHOLE, hours=REAL, focal=REAL, status=TEXT, vector=pa.list_(pa.float32())
 )
 HISTORY = schema(fold=WHOLE, setting=TEXT, epoch=WHOLE, train=REAL, validation=REAL)
 
@@ -101,17 +106,22 @@ def part_number(file_name: str) -> int:
     return int(Path(file_name).stem)
 
 
-def write_parquet(table: pd.DataFrame, declared: pa.Schema, path: Path, group: int | None = None) -> None:
-    """Writes the declared columns, empty where the table has none. Equal tables give equal bytes."""
+def to_arrow(table: pd.DataFrame, declared: pa.Schema) -> pa.Table:
+    """Returns the declared columns, empty where the table has none."""
     columns = [
         pa.array(table[field.name], field.type, from_pandas=True)
         if field.name in table and table[field.name].notna().any()
         else pa.nulls(len(table), field.type)
         for field in declared
     ]
+    return pa.Table.from_arrays(columns, schema=declared).combine_chunks()
+
+
+def write_parquet(table: pd.DataFrame, declared: pa.Schema, path: Path, group: int | None = None) -> None:
+    """Writes the declared columns. Equal tables give equal bytes."""
     packed = declared == CROPS  # JPEG does not compress, and no reader filters on it
     pq.write_table(
-        pa.Table.from_arrays(columns, schema=declared).combine_chunks(),
+        to_arrow(table, declared),
         path,
         row_group_size=group,
         compression="none" if packed else "zstd",

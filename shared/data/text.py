@@ -1,8 +1,10 @@
 """Typed text: how it is compared, and how it is read as a number."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nd", "n.d.", "nan", "null", "none"})
@@ -26,6 +28,14 @@ def number(text: str) -> float:
     if re.fullmatch(r"\d{1,2}[-./ ]+[^\W\d]{3,4}|[^\W\d]{3,4}[-./ ]+\d{2,4}|\d{4}-\d\d-\d\d.*", spelled):
         raise ValueError("looks like a number that Excel turned into a date")
     raise ValueError("is not a number")
+
+
+def comparable(text: str) -> str | float:
+    """Returns one key for `1`, `1.0` and `1,0`, and one for `EUP` and ` eup`."""
+    with suppress(ValueError):
+        if not math.isnan(value := number(text)):
+            return value
+    return plain(text)
 
 
 def ambiguous_points(column: Iterable[str]) -> dict[str, str]:

@@ -114,6 +114,15 @@ def qwk(rows: Rows, weights: np.ndarray) -> np.ndarray:
     return np.where(expected > 1e-6, 1 - _mean((x - y) ** 2, rows, weights) / expected, np.nan)
 
 
+def kappa(rows: Rows, weights: np.ndarray) -> np.ndarray:
+    """Returns Cohen's kappa, in which every disagreement counts the same."""
+    predicted = nearest_class(rows)
+    by_chance = sum(
+        _mean(rows.target == it, rows, weights) * _mean(predicted == it, rows, weights) for it in np.unique(rows.target)
+    )
+    return np.where(by_chance < 1 - 1e-6, (top1(rows, weights) - by_chance) / (1 - by_chance), np.nan)
+
+
 def spearman(rows: Rows, weights: np.ndarray) -> np.ndarray:
     def centred_ranks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         level = np.unique(values, return_inverse=True)[1]
@@ -143,6 +152,7 @@ METRICS = {
     "top1": Metric(top1, "Top-1 accuracy"),
     "top2": Metric(top2, "Top-2 accuracy"),
     "qwk": Metric(qwk, "Quadratic kappa", "no variance"),
+    "kappa": Metric(kappa, "Kappa", "no variance"),
     "spearman": Metric(spearman, "Spearman", "no variance"),
 }
 

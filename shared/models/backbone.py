@@ -200,6 +200,11 @@ class Backbone(nn.Module):
             features = features.permute(0, 3, 1, 2)
         return features.float().flatten(2, -2)
 
+    def pooled(self, top: nn.Module, images: Tensor) -> Tensor:
+        """Maps (batch, size, size) to (batch, width), through a copy of `top`."""
+        frozen = self.frozen(images[:, None])
+        return frozen[:, 0] if self.blocks == 0 else self.through(top, frozen).mean(dim=(2, 3))
+
     def through(self, top: nn.Module, frozen: Tensor) -> Tensor:
         """Returns the maps that a copy of `top` makes of unpooled features, with batch and steps as one dimension."""
         with autocast():

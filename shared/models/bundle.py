@@ -14,17 +14,21 @@ from embryoflow.shared.step import Step
 from embryoflow.shared.storage.artifact import Record
 
 
+def write_description(step: Step[Any], config: Record, backbone: Backbone | None, folder: str = "model") -> None:
+    step.write(f"{folder}/{DESCRIPTION}", config.model_dump_json(indent=2))
+    if backbone:
+        step.write_weights(f"{folder}/{TRUNK}", saved_state(backbone.trunk))
+
+
 def write_shared_files(step: Step[Any], config: Record, backbone: Backbone | None, patients: Iterable[str]) -> None:
     """Writes all of the output `model` but its folds. `patients` are those that it learned from."""
     inherited = patients_seen_by(step.inputs["encoder"]) if "encoder" in step.inputs else []
-    step.write(f"model/{DESCRIPTION}", config.model_dump_json(indent=2))
     step.write(f"model/{SEEN_FILE}", seen_file(patients, inherited))
-    if backbone:
-        step.write_weights(f"model/{TRUNK}", saved_state(backbone.trunk))
+    write_description(step, config, backbone)
 
 
-def write_fold(step: Step[Any], fold: int, network: nn.Module) -> None:
-    step.write_weights(f"model/fold{fold}.safetensors", saved_state(network))
+def write_fold(step: Step[Any], fold: int, network: nn.Module, folder: str = "model") -> None:
+    step.write_weights(f"{folder}/fold{fold}.safetensors", saved_state(network))
 
 
 def load_folds[Network: nn.Module](folder: Path, count: int, build: Callable[[], Network]) -> list[Network]:

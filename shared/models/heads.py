@@ -1,4 +1,4 @@
-"""What follows a backbone: a clip's summary, the oocyte's age, and the output layer."""
+"""What follows a backbone: a clip's summary, the covariates, and the output layer."""
 
 import copy
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from embryoflow.shared.models.backbone import Backbone, Standardiser
 from embryoflow.shared.models.encoders import Architecture
 from embryoflow.shared.models.weights import Model
 
-LSTM_WIDTH, AGE_WIDTH, AGE_SCALE = 128, 10, 50
+LSTM_WIDTH, COVARIATE_WIDTH = 128, 10
 
 
 class TemporalPooling(nn.Module):
@@ -44,20 +44,21 @@ class FeatureModel(nn.Module):
 
 
 class TunedModel(FeatureModel):
-    """Maps frozen features and ages to (batch, outputs)."""
+    """Maps frozen features and standardised covariates to (batch, outputs)."""
 
-    def __init__(self, backbone: Backbone, outputs: int, clip: bool, age: bool) -> None:
+    def __init__(self, backbone: Backbone, outputs: int, clip: bool, covariates: int) -> None:
         super().__init__(backbone)
         self.clip = TemporalPooling(backbone.width) if clip and backbone.view == "frames" else None
-        self.age = nn.Sequential(nn.Linear(1, AGE_WIDTH), nn.ReLU()) if age else None
+        # FEMI's dense layer on age, which takes all covariates. Stored models use this name.
+        self.age = nn.Sequential(nn.Linear(covariates, COVARIATE_WIDTH), nn.ReLU()) if covariates else None
         width = 2 * LSTM_WIDTH if self.clip else backbone.width
-        self.output = nn.Linear(width + AGE_WIDTH if age else width, outputs)
+        self.output = nn.Linear(width + COVARIATE_WIDTH if covariates else width, outputs)
 
-    def forward(self, frozen: Tensor, ages: Tensor) -> Tensor:
+    def forward(self, frozen: Tensor, covariates: Tensor) -> Tensor:
         features = self.features(frozen)
         summary = self.clip(features) if self.clip else features[:, 0]
         if self.age:
-            summary = torch.cat([summary, self.age(ages[:, None] / AGE_SCALE)], dim=1)
+            summary = torch.cat([summary, self.age(covariates)], dim=1)
         return self.output(summary)
 
 
@@ -72,7 +73,7 @@ class EmbeddingModel(FeatureModel):
             nn.init.eye_(self.output.weight)
             nn.init.zeros_(self.output.bias)
 
-    def forward(self, frozen: Tensor, ages: Tensor) -> Tensor:
+    def forward(self, frozen: Tensor, covariates: Tensor) -> Tensor:
         return F.normalize(self.output(self.features(frozen)), dim=-1)
 
 
@@ -83,8 +84,8 @@ class AgeModel(nn.Module):
         super().__init__()
         self.output = nn.Linear(1, 1)
 
-    def forward(self, frozen: Tensor, ages: Tensor) -> Tensor:
-        return self.output(ages[:, None] - 35)
+    def forward(self, frozen: Tensor, covariates: Tensor) -> Tensor:
+        return self.output(covariates)
 
 
 @dataclass(frozen=True)
@@ -95,10 +96,11 @@ class Encoder:
     architecture: Architecture
     network: Any  # whole, for a task that does not cut it
     backbone: Backbone | None
+    covariates: int = 0  # their width
 
-    def with_linear_head(self, outputs: int, bias: Tensor, clip: bool = False, age: bool = False) -> nn.Module:
+    def with_linear_head(self, outputs: int, bias: Tensor, clip: bool = False) -> nn.Module:
         """Returns a model whose output starts as the bias, whatever the input."""
-        model = TunedModel(self.backbone, outputs, clip, age) if self.backbone else AgeModel()
+        model = TunedModel(self.backbone, outputs, clip, self.covariates) if self.backbone else AgeModel()
         nn.init.zeros_(model.output.weight)
         nn.init.constant_(model.output.bias, float(bias))
         return model

@@ -60,7 +60,7 @@ class SegmentationModel(nn.Module):
         widths = WIDTHS[: len(channels) - 1]
         self.decoders = nn.ModuleList(unet.Decoder(channels, widths) for _ in range(components))
 
-    def forward(self, images: Tensor, ages: Tensor) -> Tensor:
+    def forward(self, images: Tensor, covariates: Tensor) -> Tensor:
         with autocast():
             pyramid = self.encoder(normalised(images, self.architecture))
             pyramid = [level.permute(0, 3, 1, 2) for level in pyramid] if self.channels_last else pyramid
@@ -77,7 +77,7 @@ class MedSam(nn.Module):
         self.architecture = architecture
         self.models = nn.ModuleList(copy.deepcopy(network) for _ in range(components))
 
-    def forward(self, images: Tensor, ages: Tensor) -> Tensor:
+    def forward(self, images: Tensor, covariates: Tensor) -> Tensor:
         pixels, size = normalised(images, self.architecture), self.architecture.size
         box = pixels.new_tensor([0, 0, size, size]).expand(len(pixels), 1, 4)
         with autocast():

@@ -8,19 +8,21 @@ from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import PositiveInt
+from pydantic import BeforeValidator, PositiveInt
 
 from embryoflow.shared.certificates import trusted_authorities
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.patients.fingerprints import SEEN_FILE
-from embryoflow.shared.settings import Settings
+from embryoflow.shared.settings import OneOrMore, Settings
 
 CONFIG, TENSORS, CARD = "config.json", "model.safetensors", "README.md"
 PICKLE = "pytorch_model.bin"  # what older repositories have in place of TENSORS
 DESCRIPTION, TRUNK = "model.json", "trunk.safetensors"  # of a finished model
 AGE, S3D = "age", "s3d"  # networks that no hub holds
+AUTO = "auto"  # the model that configures itself
+CROP_SIDE = 224  # at which it gives a crop to an encoder that is named and no more
 PRETRAINED_HERE = "pretrain."  # followed by the name of one of the recipe's pretrainings
 PUBLISHERS = ("timm/", "facebook/")  # whose weights embryoflow did not train
 
@@ -37,7 +39,15 @@ class Weights(Settings):
 
     @property
     def from_outside(self) -> bool:
-        return self.pretrained and self.backbone not in (AGE, S3D) and not self.backbone.startswith(PRETRAINED_HERE)
+        return (
+            self.pretrained and self.backbone not in (AGE, S3D, AUTO) and not self.backbone.startswith(PRETRAINED_HERE)
+        )
+
+
+def _as_encoder(written: object) -> object:
+    if not isinstance(written, str):
+        return written
+    return {"backbone": written} if written.startswith(PRETRAINED_HERE) else {"backbone": written, "size": CROP_SIDE}
 
 
 class Model(Weights):
@@ -46,6 +56,12 @@ class Model(Weights):
     view: View = "frames"
     turns: bool = False  # pooled features are the mean over the eight flips and quarter turns
     head: Literal["linear", "softmax", "medsam"] = "linear"
+    encoders: OneOrMore[Annotated[Weights, BeforeValidator(_as_encoder)]] | None = None  # of `auto`
+
+    @property
+    def starts(self) -> tuple[Weights, ...]:
+        """The networks that it is made of."""
+        return self.encoders or () if self.backbone == AUTO else (self,)
 
 
 def find(name: str) -> Path:

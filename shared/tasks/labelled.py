@@ -1,12 +1,14 @@
 """What the kinds share whose target is a column of the sheet, with one value for each embryo."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
 
+from embryoflow.shared.linear.calibration import Family
+from embryoflow.shared.linear.covariates import OOCYTE_AGE, Covariates, refuse_labels, sheet_columns
 from embryoflow.shared.models.weights import Model
 from embryoflow.shared.settings import OneOrMore, Rule
 from embryoflow.shared.tasks.frames import Timing, embryo_samples
@@ -23,13 +25,17 @@ class LabelledTask(Task):
     video: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
     length: PositiveInt = 18
     tolerance: NonNegativeFloat = 2.0
-    age: bool = False
+    age: bool = False  # the oocyte's age is a covariate, and every embryo must have it
+    covariates: Covariates = ()
     better: Literal["higher", "lower"] = "higher"  # which end `score` ranks first
+
+    family: ClassVar[Family] = "number"
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if self.video and (self.hours is not None or self.video[0] >= self.video[1]):
             raise ValueError("`video` is a first and a last hour, and takes the place of `hours`.")
+        refuse_labels(self.covariates, [self.column])
         self.label()  # has checks of its own
         return self
 
@@ -42,7 +48,7 @@ class LabelledTask(Task):
 
     @property
     def sheet_columns(self) -> list[str]:
-        return [self.column, *super().sheet_columns]
+        return [self.column, *sheet_columns(self.covariates), *super().sheet_columns]
 
     def suits(self, model: Model) -> bool:
         return model.head == "linear" and model.view in ("frames", "clip" if self.video else "planes")
@@ -71,8 +77,16 @@ class LabelledTask(Task):
         return self.length if self.video else None
 
     @property
-    def uses_age(self) -> bool:
+    def needs_age(self) -> bool:
         return self.age
+
+    @property
+    def covariate_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.covariates, OOCYTE_AGE] if self.age else self.covariates))
+
+    @property
+    def calibrates_networks(self) -> bool:
+        return self.family != "number" or bool(self.covariate_names)
 
     @property
     def lower_is_better(self) -> bool:

@@ -1,7 +1,7 @@
 """From what was typed in a column to a number for each embryo. Whole values match; none is guessed."""
 
 import re
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Literal, Self
 
 import numpy as np
@@ -9,13 +9,14 @@ import pandas as pd
 from pydantic import model_validator
 
 from embryoflow.shared.data import sheets
-from embryoflow.shared.data.text import MISSING, ambiguous_points, number, plain
+from embryoflow.shared.data.text import MISSING, ambiguous_points, comparable, number, plain
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.settings import OneOrMore, Settings
 
 GardnerPart = Literal["expansion", "icm", "te"]
 _LETTER = r"[a-d][-+]?(?:/[a-d][-+]?)?"
 GARDNER = re.compile(rf"(?P<expansion>[1-6](?:-[1-6])?) ?(?P<icm>{_LETTER}) ?(?P<te>{_LETTER})")
+LETTER_GRADE = re.compile(r"\d? ?([a-f][-+]?/?){1,2}")  # A, B+, A/B, AB or 4AB
 
 
 class Label(Settings):
@@ -30,21 +31,22 @@ class Label(Settings):
 
     @model_validator(mode="after")
     def _lists_are_distinct(self) -> Self:
-        lists = (self.positive, self.negative, self.ignore, self.values)
+        numbered = [[text for text in self.values if self.values[text] == it] for it in set(self.values.values())]
+        lists = (self.positive, self.negative, self.ignore, *numbered)
         listed = [value for values in lists for value in {plain(value) for value in values or ()}]
         if repeated := [value for value in listed if listed.count(value) > 1]:
-            raise ValueError(f'"{repeated[0]}" is in more than one of positive, negative, ignore and values.')
+            raise ValueError(f'"{repeated[0]}" is in more than one of positive, negative, ignore, values and classes.')
         if (self.positive is None) != (self.negative is None):
             raise ValueError("Give both `positive` and `negative`.")
         return self
 
 
-def _key(text: str) -> str | float:
-    """Returns one key for `1`, `1.0` and `1,0`, and one for `EUP` and ` eup`."""
-    with suppress(ValueError):
-        if not np.isnan(value := number(text)):
-            return value
-    return plain(text)
+def a_is_lowest(values: Mapping[str, float]) -> bool:
+    """Tells whether the values number letter grades from A upwards."""
+    grades = {plain(text): value for text, value in values.items() if LETTER_GRADE.fullmatch(plain(text))}
+    others = [value for grade, value in grades.items() if re.search("[b-f]", grade)]
+    best = [value for grade, value in grades.items() if not re.search("[b-f]", grade)]
+    return bool(best and others) and min(best) <= min(others) and max(best) < max(others)
 
 
 def _known(label: Label, binary: bool) -> dict[str | float, float]:
@@ -52,21 +54,23 @@ def _known(label: Label, binary: bool) -> dict[str | float, float]:
     if binary and not positive:
         positive, negative = ("1",), ("0",)
     listed = dict.fromkeys(positive, 1.0) | dict.fromkeys(negative, 0.0) | dict.fromkeys(label.ignore or (), np.nan)
-    return {_key(text): value for text, value in (listed | label.values).items()}
+    return {comparable(text): value for text, value in (listed | label.values).items()}
 
 
 def _read(text: str, label: Label, known: dict[str | float, float], numeric: bool) -> float:
-    if label.grade and _key(text) not in known and (grade := GARDNER.fullmatch(plain(text))):
+    if label.grade and comparable(text) not in known and (grade := GARDNER.fullmatch(plain(text))):
         text = grade[label.grade]
-    if _key(text) in known:
-        return known[_key(text)]
+    if comparable(text) in known:
+        return known[comparable(text)]
     if numeric or plain(text) in MISSING:
         return number(text)
     raise ValueError(f'has the unknown grade "{text.upper()}"' if label.grade else "is not a known value")
 
 
-def read_label(label: Label, labels: pd.DataFrame, where: str, binary: bool = False) -> pd.Series:
-    """Returns a number for each embryo that has a value."""
+def read_label(
+    label: Label, labels: pd.DataFrame, where: str, binary: bool = False, lists: str = "`values`"
+) -> pd.Series:
+    """Returns a number for each embryo that has a value. `lists` is the key that an error points to."""
     rows = labels[labels["column"] == label.column].set_index("embryo")
     known, read, faults = _known(label, binary), {}, ambiguous_points(rows["value"].unique())
     for text in rows["value"].unique():
@@ -75,7 +79,7 @@ def read_label(label: Label, labels: pd.DataFrame, where: str, binary: bool = Fa
         except ValueError as error:
             faults[text] = str(error)
     if faults:
-        lists = "`positive`, `negative`" if binary else "`values`"
+        lists = "`positive`, `negative`" if binary else lists
         remedy = f"Correct the sheet, or list it in {lists} or `ignore` under [{where}]."
         raise EmbryoflowError(*sheets.name_faults(rows["value"], rows["origin"], str(label.column), faults, remedy))
     return rows["value"].map(read).astype(float).dropna()

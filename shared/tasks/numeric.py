@@ -26,7 +26,7 @@ class NumericTask(Task):
         return (target - self.offset) / (self.scale or 1)
 
     def build(self, encoder: Encoder, mean_target: Tensor) -> nn.Module:
-        return encoder.with_linear_head(1, self.normalised(mean_target), bool(self.clip_length), self.uses_age)
+        return encoder.with_linear_head(1, self.normalised(mean_target), bool(self.clip_length))
 
     def loss(self, output: Tensor, target: Tensor, search: Search) -> Tensor:
         return log_cosh(output[:, 0], self.normalised(target))

@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import NonNegativeFloat, model_validator
 
+from embryoflow.shared.linear.covariates import Covariates, refuse_labels, sheet_columns
 from embryoflow.shared.settings import Name, Settings
 from embryoflow.shared.tasks.labels import Label
 
@@ -22,6 +23,7 @@ class Outcomes(Settings):
     blastocyst: Label | None = None
     aneuploid: Label | None = None
     scores: dict[Name, Label] = {}  # outside scores to compare with; higher is better
+    covariates: Covariates = ()
     hours: tuple[NonNegativeFloat, NonNegativeFloat] = (30, 120)
     test_hours: NonNegativeFloat = 114
 
@@ -31,6 +33,7 @@ class Outcomes(Settings):
             raise ValueError("Give either the columns `transferred` and `sacs`, or `kid`.")
         if any(label.column is None for label in self.labels):
             raise ValueError("Each of kid, discarded, blastocyst, aneuploid and scores needs a `column`.")
+        refuse_labels(self.covariates, [it for it in (self.sacs, self.kid and self.kid.column) if it])
         return self
 
     @property
@@ -40,4 +43,5 @@ class Outcomes(Settings):
 
     @property
     def sheet_columns(self) -> list[str]:
-        return [column for column in (self.transferred, self.sacs, *(label.column for label in self.labels)) if column]
+        columns = [self.transferred, self.sacs, *(label.column for label in self.labels)]
+        return [*filter(None, columns), *sheet_columns(self.covariates)]

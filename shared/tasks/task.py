@@ -22,6 +22,7 @@ import pandas as pd
 from torch import Tensor, nn
 
 from embryoflow.shared.evaluation.reporting import Reporting
+from embryoflow.shared.linear.calibration import Calibration, Family
 from embryoflow.shared.models import encoders
 from embryoflow.shared.models.encoders import Architecture
 from embryoflow.shared.models.heads import Encoder
@@ -41,6 +42,8 @@ class Task(Settings):
     band_column: str | None = None
 
     reporting: ClassVar[Reporting]
+    family: ClassVar[Family | None] = None  # of its calibration. Without one, `auto` is an ordinary network
+    names_its_answer: ClassVar[bool] = False  # `score` gives a class by its name, and each class's probability
     loss_keys: ClassVar[tuple[str, ...]] = ()  # of [finetune], that only this kind's loss reads
     has_target: ClassVar[bool] = True  # each sample has a number in `target`
     target_has_ranges: ClassVar[bool] = False  # `bands` can divide the target itself
@@ -87,12 +90,17 @@ class Task(Settings):
         return None
 
     @property
-    def uses_age(self) -> bool:
+    def needs_age(self) -> bool:
+        """Whether an embryo with no age is left out."""
         return False
 
     @property
-    def classes(self) -> tuple[str, ...]:
-        """The names of the targets 0, 1..., where the report shows them."""
+    def covariate_names(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The names of the targets 0, 1..., where they are classes."""
         return ()
 
     @abstractmethod
@@ -121,7 +129,7 @@ class Task(Settings):
 
     @abstractmethod
     def build(self, encoder: Encoder, mean_target: Tensor) -> nn.Module:
-        """Returns a fold's model, which maps frozen features and ages to an output."""
+        """Returns a fold's model, which maps frozen features and covariates to an output."""
 
     def targets(self, samples: pd.DataFrame) -> Callable[[np.ndarray], Tensor]:
         """Returns a function from positions among the samples to their targets, on the device."""
@@ -155,6 +163,32 @@ class Task(Settings):
     def predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
         """Returns rows with a `prediction`, from what `reduce` gave for each sample."""
         return samples.assign(prediction=values)
+
+    @property
+    def calibrates_networks(self) -> bool:
+        """Whether a network's outputs go through a calibration, as those of `auto` always do."""
+        return False
+
+    @property
+    def outputs(self) -> int:
+        """How many scores a sample has before calibration."""
+        return len(self.class_names) if self.family == "unordered" else 1
+
+    def scores(self, output: Tensor) -> Tensor:
+        """Returns (batch, outputs) for the calibration."""
+        return self.decode(output)[:, None] if self.family == "number" else output
+
+    def calibrate(self, scores: np.ndarray, covariates: np.ndarray, target: np.ndarray) -> Calibration:
+        assert self.family
+        return Calibration.fit(self.family, len(self.class_names), scores, covariates, target)
+
+    def calibrated_predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+        """Returns rows with a `prediction`, from the calibration's numbers or probabilities."""
+        return samples.assign(prediction=values)
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """Returns each sample's class, for a kind that names its answer."""
+        raise NotImplementedError
 
     def test_predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
         """Returns the rows that a run evaluates."""

@@ -21,8 +21,13 @@ HELD_BYTES = 4 * 2**30  # of features in the device's memory; more are read from
 Fetch = Callable[[np.ndarray], Tensor]
 
 
-def on_device(column: pd.Series) -> Tensor:
-    return torch.tensor(column.to_numpy(np.float32), device=device())
+def frames_at_once() -> int:
+    """Returns the batch size of a frozen pass."""
+    return 256 if device().type == "cuda" else 16
+
+
+def on_device(values: pd.Series | np.ndarray) -> Tensor:
+    return torch.tensor(np.asarray(values, np.float32), device=device())
 
 
 def as_images(jpegs: list[bytes]) -> Tensor:
@@ -46,8 +51,8 @@ class StoredFeatures:
     def __init__(self, artifact: Artifact, scratch: Path) -> None:
         self.paths = {int(path.stem): path for path in artifact.fetch_all(scratch)}
 
-    def hold(self, frames: np.ndarray) -> Fetch:
-        """Returns a fetch of these frames. Files are mapped, so only what is asked for takes up memory."""
+    def hold(self, frames: np.ndarray, once: bool = False) -> Fetch:
+        """Returns a fetch of these frames. Files are mapped, so what is read only `once` takes up no memory."""
         parts = set(np.unique(frames >> ROW_BITS).tolist())
         files = [load_file(path) for first, path in self.paths.items() if first >> ROW_BITS in parts]
         starts = np.cumsum([0, *(len(file["frames"]) for file in files)])
@@ -63,7 +68,7 @@ class StoredFeatures:
             ]
             return torch.stack(rows).to(device()).unflatten(0, asked.shape)
 
-        if len(unique) * files[0]["features"][0].nbytes > HELD_BYTES:
+        if once or len(unique) * files[0]["features"][0].nbytes > HELD_BYTES:
             return from_disk
         held = from_disk(unique)
         return lambda asked: held[torch.from_numpy(np.searchsorted(unique, asked))]

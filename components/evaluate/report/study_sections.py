@@ -78,6 +78,8 @@ def pretraining_sections(step: Step[EvaluateSettings]) -> Iterator[Section]:
 
 def add_training(section: Section, step: Step[EvaluateSettings], task: str) -> None:
     """Adds what the task's own steps drew and decided."""
+    for model, choices in step.named(f"choices/{task}").items():
+        section.paragraphs.append(f"What {model} chose: {choices.read().decode()}")
     for model, picture in step.named(f"picture/{task}").items():
         if picture.files:
             section.pictures.append(REPORTINGS[step.settings.tasks[task].kind].illustration(model, picture.read()))

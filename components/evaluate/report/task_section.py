@@ -12,7 +12,7 @@ from embryoflow.components.evaluate.spec import ROUNDS
 from embryoflow.components.evaluate.stats.cohorts import ALL, first_cohort
 from embryoflow.components.evaluate.stats.results import IN_COMMON, SAMPLE, Result
 from embryoflow.shared.evaluation import figures
-from embryoflow.shared.evaluation.baselines import AGE_ALONE
+from embryoflow.shared.evaluation.baselines import AGE_ALONE, COVARIATES_ALONE
 from embryoflow.shared.evaluation.reporting import Averaged, Chart
 
 CYCLE_TITLES = {"concordance": "Concordance within cycles", "kendall_w": "Agreement of folds (Kendall's W)"}
@@ -66,10 +66,16 @@ def _metric_tables(result: Result, cohort: str) -> Iterator[Table]:
 
 def _averaged(result: Result, lead: str) -> Averaged:
     rows = result.reporting.headline_rows(first_cohort(result.predictions))
-    shown = [model for model in (*result.models, AGE_ALONE) if model == lead or model not in result.card.outside]
+    shown = [
+        model
+        for model in (*result.models, AGE_ALONE, COVARIATES_ALONE)
+        if model == lead or model not in result.card.outside
+    ]
     rows = rows[rows["model"].isin(shown)]
     means = rows.groupby(["model", *SAMPLE], dropna=False, sort=False)[["target", "prediction"]].mean()
-    return Averaged(dict(iter(means.groupby("model", sort=False))), lead, result.card.stages)
+    return Averaged(
+        dict(iter(means.groupby("model", sort=False))), lead, result.card.stages, rows[rows["model"] == lead]
+    )
 
 
 def _bars(result: Result, cohort: str) -> Chart:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from embryoflow.components.evaluate.stats.results import Result
+from embryoflow.shared.evaluation.baselines import of_covariates
 from embryoflow.shared.patients.parts import TEST, VALIDATION
 
 LEVEL = 0.05
@@ -68,6 +69,19 @@ def verdicts(result: Result, cohort: str, model: str) -> dict[str, list[str]]:
     return {verdict: others for verdict, others in found.items() if others}
 
 
+def _added_by_the_picture(result: Result, cohort: str, model: str) -> str:
+    names, baseline = result.card.covariates, of_covariates(result.card.covariates)
+    pair = result.comparisons.query("cohort == @cohort and metric == @result.headline")
+    pair = pair[(pair["model_a"] == model) & (pair["model_b"] == baseline)]
+    if not names or pair.empty or model in (*result.card.outside, *result.card.without_picture):
+        return ""
+    verdict = (
+        "adds to" if baseline in verdicts(result, cohort, model).get("better than", []) else "is not shown to add to"
+    )
+    change = with_interval(pair.iloc[0], "difference")
+    return f"The picture {verdict} {listed(list(names))}: it changes {result.headline_metric.title} by {change}."
+
+
 def finding(result: Result, cohort: str) -> str:
     title, where = result.headline_metric.title, "test patients" if cohort == TEST else f"the external cohort {cohort}"
     if (lead := leading(result, cohort)) is None:
@@ -76,4 +90,5 @@ def finding(result: Result, cohort: str) -> str:
     direction = "" if result.headline_metric.higher_is_better else ", where lower is better"
     sentence = f"{lead[0]}{lead[1]} has {title} {with_interval(row)} on {row['n']:,} samples of {where}{direction}."
     clauses = [f"{verdict} {listed(others)}" for verdict, others in verdicts(result, cohort, lead[0]).items()]
-    return f"{sentence} It is {'; '.join(clauses)}." if clauses else sentence
+    sentence = f"{sentence} It is {'; '.join(clauses)}." if clauses else sentence
+    return f"{sentence} {_added_by_the_picture(result, cohort, lead[0])}".strip()

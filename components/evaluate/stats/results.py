@@ -49,7 +49,7 @@ class Result:
 
     @property
     def baselines(self) -> list[str]:
-        return list(self.reporting.baselines)
+        return self.reporting.baseline_names
 
     @property
     def models(self) -> list[str]:
@@ -71,13 +71,14 @@ class Result:
 
 def with_baselines(predictions: pd.DataFrame, reporting: Reporting) -> pd.DataFrame:
     """Adds the baselines' predictions. They learn from the validation rows, or else from the test rows themselves."""
-    samples = predictions.drop_duplicates(SAMPLE).assign(fold=0)
+    samples = predictions.drop_duplicates(SAMPLE).assign(fold=0, probabilities=None)
     known = samples.dropna(subset="target")
     if (known["part"] == VALIDATION).any():
         known = known[known["part"] == VALIDATION]
     present = set(predictions["model"].unique())
     added = [fit(samples, known).assign(model=name) for name, fit in reporting.baselines.items() if name not in present]
-    return pd.concat([predictions, *added], ignore_index=True)
+    given = predictions["model"].isin(reporting.baseline_names)
+    return pd.concat([predictions[~given], predictions[given], *added], ignore_index=True)
 
 
 def _metric_rows(table: pd.DataFrame, estimates: Estimates, reporting: Reporting) -> Iterator[Row]:
@@ -87,7 +88,7 @@ def _metric_rows(table: pd.DataFrame, estimates: Estimates, reporting: Reporting
             count, patients = samples.loc[model]
             low, high = statistics.interval(estimate.resampled, patients)
             notes = {
-                "one fold, so no SEM": len(estimate.folds) == 1 and model not in reporting.baselines,
+                "one fold, so no SEM": len(estimate.folds) == 1 and model not in reporting.baseline_names,
                 "too few patients for an interval": np.isnan(low) and len(estimate.resampled) > 0,
             }
             note = "; ".join(text for text, applies in notes.items() if applies)
@@ -99,8 +100,9 @@ def _metric_rows(table: pd.DataFrame, estimates: Estimates, reporting: Reporting
 
 def _cycle_rows(rows: pd.DataFrame, reporting: Reporting) -> Iterator[Row]:
     """Yields the figures within cycles, over all scored embryos, since order needs no label to be stable."""
-    for model, own in rows[~rows["model"].isin(reporting.baselines)].groupby("model", sort=False):
+    for model, own in rows[~rows["model"].isin(reporting.baseline_names)].groupby("model", sort=False):
         if own["cycle"].notna().any() and not own.duplicated(["fold", "embryo"]).any():
+            own = own.assign(prediction=reporting.order(own))
             share, pairs = cycles.concordance(own)
             note = "" if pairs else "undefined: no cycle has two embryos with different targets"
             yield {"model": model, "metric": "concordance", "value": share, "n": pairs, "note": note}
@@ -125,7 +127,7 @@ def _comparisons(table: pd.DataFrame, estimates: Estimates, bootstrap: Bootstrap
     on_subset = {np.ones(len(samples), bool).tobytes(): estimates}
     for a, b in combinations(table["model"].unique(), 2):
         both = averaged[[a, b]].notna().all(axis=1).to_numpy()
-        if a in reporting.baselines or not both.any():
+        if a in reporting.baseline_names or not both.any():
             continue
         if both.tobytes() not in on_subset:
             on_subset[both.tobytes()] = bootstrap.estimate(table[both[table["key"]]], reporting.metrics)

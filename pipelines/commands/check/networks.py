@@ -14,7 +14,8 @@ from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.components.rank.spec import RankSettings
 from embryoflow.components.segment.spec import SegmentSettings
 from embryoflow.pipelines.graph import Node
-from embryoflow.shared.models.weights import AGE, PRETRAINED_HERE, Model, Weights
+from embryoflow.shared.models import auto
+from embryoflow.shared.models.weights import AGE, AUTO, PRETRAINED_HERE, Model, Weights
 from embryoflow.shared.settings import Blocks
 from embryoflow.shared.storage.artifact import Record
 from embryoflow.shared.tasks.frames import PLANES
@@ -29,6 +30,7 @@ class ModelUse(Record):
     model: Model
     blocks: Blocks
     task: AnyTask | None = None  # that takes the network whole, and builds on it in a way of its own
+    by_auto: bool = False  # which takes its inner layers
     frames: int = 1  # that the network sees at once
     pretraining: PretrainSettings | None = None  # that makes its encoder
 
@@ -60,6 +62,10 @@ PROBES, PROBLEMS = TypeAdapter(list[Probe]), TypeAdapter(list[str])
 def _model_uses(node: Node) -> tuple[str, list[ModelUse]]:
     """Returns the name of a step's model, and each way in which the step uses it."""
     words = node.name.split("-")
+    if node.component in ("embed", "finetune") and node.settings["model"]["backbone"] == AUTO:
+        starts = Model.model_validate(node.settings["model"]).starts if node.component == "embed" else ()
+        untried = [Model.model_validate(it.model_dump()) for it in starts if it not in auto.ENCODERS]
+        return words[1], [ModelUse(model=model, blocks=0, by_auto=True) for model in untried]
     if node.component == "finetune":
         settings = node.settings_as(FinetuneSettings)
         model, task = settings.model, settings.task if settings.task.whole_network else None

@@ -17,7 +17,7 @@ from embryoflow.components.segment.from_masks import SIZES
 from embryoflow.components.segment.spec import SegmentSettings
 from embryoflow.pipelines.commands.check.networks import PROBES, PROBLEMS, ModelUse, Probe
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.models import encoders, huggingface, segmentation
+from embryoflow.shared.models import descriptors, encoders, huggingface, segmentation
 from embryoflow.shared.models.backbone import Backbone
 from embryoflow.shared.models.heads import Encoder
 from embryoflow.shared.models.segmenter import Segmenter, SegmenterConfig
@@ -52,9 +52,11 @@ def _try_model(probe: Probe, use: ModelUse) -> None:
     if model.head == segmentation.MEDSAM:
         with torch.device("cpu"):  # transformers chooses the device itself, and maps the file
             segmentation.load_encoder(model, probe.folder_of(model))
+    elif use.by_auto:
+        descriptors.load_encoder(model, _start(probe, model), views=1)
     elif use.task:
         encoder = Encoder(model, *use.task.load_encoder(model, _start(probe, model)), None)
-        use.task.build(encoder, torch.zeros(())).train()(images, torch.zeros(BATCH))
+        use.task.build(encoder, torch.zeros(())).train()(images, torch.zeros(BATCH, 0))
     else:
         backbone = Backbone(*encoders.load(model, _start(probe, model)), use.blocks, model.view)
         backbone.through(backbone.top.train(), backbone.frozen(images, pool=False))

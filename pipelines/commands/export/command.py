@@ -35,14 +35,15 @@ def _copy(artifact: Artifact, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in artifact.names:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            shutil.copyfile(artifact.fetch(Path(scratch), name), folder / name.rpartition("/")[2])
+            (target := folder / (name.partition("/")[2] or name)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(artifact.fetch(Path(scratch), name), target)
 
 
 def _export_model(run: Run, model: TrainedModel, export: Path, metrics: pd.DataFrame) -> None:
     folder = export / "models" / model.task / model.name.replace(" ", "-")
     _copy(run.artifact((model.trainer,), "model"), folder)
     _copy(run.artifact(("segment",), "segmenter"), folder / "segmenter")
-    (folder / SCORING).write_text(scoring_of(run, model.smoothing, folder).model_dump_json(indent=2), "utf-8")
+    (folder / SCORING).write_text(scoring_of(run, model.smoother, folder).model_dump_json(indent=2), "utf-8")
     (folder / CARD).write_text(model_card(run, model, metrics), "utf-8")
     if model.smoother:
         (tables := export / "rounds" / model.task).mkdir(parents=True, exist_ok=True)

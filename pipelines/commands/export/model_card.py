@@ -68,10 +68,13 @@ def model_card(run: Run, trained: TrainedModel, metrics: pd.DataFrame) -> str:
         "The figures are means over the fold models; scoring averages those models' answers.",
         "`patients.json` holds keyed hashes of the training patients' IDs, and 1,024 bits of each of their pictures.",
     ]
+    used = [encoder["backbone"] for encoder in description.get("encoders", ())]
+    starts = [it for it in trained.network.starts if it.backbone in used or not used]
     sections = [
         f"# {task}: {model}\n\n{DISCLAIMER}",
-        f"It starts from {_start(run, trained.network)}. Made by run `{run.id}`; `{DESCRIPTION}` holds its settings"
-        + (f" ({description['chosen']})." if description.get("chosen") else "."),
+        f"It starts from {'; '.join(_start(run, it) for it in starts)}. "
+        f"Made by run `{run.id}`; `{DESCRIPTION}` holds its settings."
+        + (f" What it chose: {_escaped(description['chosen']).rstrip('.')}." if description.get("chosen") else ""),
         f"## Data\n\n{_escaped(_evidence(run))}\n\n{_markdown(data)}",
         f"## Results\n\n`low` and `high` bound a 95% interval from a bootstrap over patients.\n\n{_markdown(results)}",
         "## Limits\n\n" + "\n".join(f"- {limit}" for limit in limits),

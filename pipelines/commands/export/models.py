@@ -18,7 +18,6 @@ class TrainedModel(NamedTuple):
     trainer: str  # the step that wrote its weights
     samples: Link
     smoother: str | None = None
-    smoothing: SmoothSettings | None = None
 
 
 def trained_models(run: Run) -> Iterator[TrainedModel]:
@@ -29,4 +28,4 @@ def trained_models(run: Run) -> Iterator[TrainedModel]:
         elif node.component == "smooth":
             smoothing, rank = node.settings_as(SmoothSettings), run.node(node.inputs["scores"].steps[0])
             names, network = (smoothing.task_name, smoothing.model_name), rank.settings_as(RankSettings).model
-            yield TrainedModel(*names, network, rank.name, rank.inputs["outcomes"], node.name, smoothing)
+            yield TrainedModel(*names, network, rank.name, rank.inputs["outcomes"], node.name)

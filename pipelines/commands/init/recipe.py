@@ -16,7 +16,8 @@ from embryoflow.components.ingest.people.families import are_cycle_numbers
 from embryoflow.pipelines.commands.init.naming import Naming, in_patient_folders, namings, read_as, without_sheet
 from embryoflow.pipelines.commands.init.roles import find_roles, is_titled
 from embryoflow.pipelines.commands.init.table import best_match
-from embryoflow.pipelines.commands.init.tasks import task_lines, toml
+from embryoflow.pipelines.commands.init.tasks import task_lines
+from embryoflow.pipelines.config.toml import as_toml
 from embryoflow.shared.data import sheets
 from embryoflow.shared.data.names import match
 from embryoflow.shared.errors import EmbryoflowError, suggest
@@ -66,9 +67,9 @@ def _namings(files: pd.DataFrame, folder: str, answers: Answers) -> list[Naming]
 def _naming_lines(naming: Naming, files: pd.DataFrame, folder: str, store: Store) -> list[str]:
     lines = [f'layout = "{naming.layout}"'] if naming.layout != "stills" or not naming.pattern else []
     if naming.pattern:
-        lines.append(f"pattern = {toml(naming.pattern)}")
+        lines.append(f"pattern = {as_toml(naming.pattern)}")
     if len(naming.named_by) > 1 and naming.pattern:
-        lines.append(f"named_by = {toml(naming.named_by)}  # the fields that together name an embryo")
+        lines.append(f"named_by = {as_toml(naming.named_by)}  # the fields that together name an embryo")
     if bits := camera_bits(files.assign(path=f"{folder}/" + files["name"]), store):
         lines.append(f"bits = {bits}  # that the camera fills")
     hours = ["start_hours = 0", "interval_minutes = 0"]
@@ -82,12 +83,12 @@ def _naming_lines(naming: Naming, files: pd.DataFrame, folder: str, store: Store
 
 def _column_lines(table: pd.DataFrame, titles: Sequence[str], roles: dict[str, str], naming: Naming) -> list[str]:
     columns = {"embryo": titles[0] if len(titles) == 1 else titles} | roles
-    lines = ["columns = { " + ", ".join(f"{role} = {toml(title)}" for role, title in columns.items()) + " }"]
+    lines = ["columns = { " + ", ".join(f"{role} = {as_toml(title)}" for role, title in columns.items()) + " }"]
     if "cycle" in roles:
         patients = ids(table[roles["patient"]]) if "patient" in roles else None
         numbered = are_cycle_numbers(ids(table[roles["cycle"]]), patients)
         lines.append(
-            f"cycle_numbers = {toml(numbered)}  # true: they count 1, 2... for each patient; false: they are IDs"
+            f"cycle_numbers = {as_toml(numbered)}  # true: they count 1, 2... for each patient; false: they are IDs"
         )
     if "patient" not in roles and "patient" not in naming.files:
         lines += [
@@ -104,7 +105,7 @@ def draft_recipe(images: Path, sheet: Path | None, folder: Path, answers: Answer
     files = list_files(store, root)
     found, told = _namings(files, root, answers), answers.layout or answers.pattern
     lines = ["# Read this over, then: embryoflow check RECIPE. Every key is in docs/recipes.md.", "", "[[sources]]"]
-    lines += ['name = "clinic"', f"images = {toml(os.path.relpath(root, folder.resolve()))}"]
+    lines += ['name = "clinic"', f"images = {as_toml(os.path.relpath(root, folder.resolve()))}"]
     if sheet is None:
         if answers.worksheet or answers.embryo or answers.roles:
             raise EmbryoflowError("A worksheet or a column was named, but no --sheet.")
@@ -133,13 +134,16 @@ def draft_recipe(images: Path, sheet: Path | None, folder: Path, answers: Answer
     naming = naming if naming.named_by == best.naming.named_by else best.naming
     lines += [
         *_naming_lines(naming, files, root, store),
-        f"sheet = {toml(os.path.relpath(location, folder.resolve()))}",
+        f"sheet = {as_toml(os.path.relpath(location, folder.resolve()))}",
     ]
     if worksheet:
-        lines.append(f"worksheet = {toml(worksheet)}")
+        lines.append(f"worksheet = {as_toml(worksheet)}")
     if answers.encoding != UTF8:
-        lines.append(f"encoding = {toml(answers.encoding)}")
+        lines.append(f"encoding = {as_toml(answers.encoding)}")
     lines += _column_lines(table, best.titles, roles, naming)
-    lines += ["", "[models.resnet]", 'backbone = "resnet18.a1_in1k"  # any timm name, or "facebook/dinov2-small"']
+    lines += ["", "[models.auto]", "# It configures itself. To set a network of your choice beside it:"]
+    lines += ["# [models.resnet]", '# backbone = "resnet18.a1_in1k"']
+    if "age" in roles:
+        lines += ["", f"# A task can take other columns beside the picture: covariates = {as_toml([roles['age']])}"]
     lines += task_lines(table.drop(columns=[*{*best.titles, *roles.values()}]), naming.filmed)
     return "\n".join([*lines, ""])

@@ -1,12 +1,13 @@
 """A task for each column whose values leave no doubt, and a draft for those that need a word from the user."""
 
-import json
 import re
 from contextlib import suppress
 
 import pandas as pd
 
+from embryoflow.pipelines.commands.init.grades import gardner_parts, grade_keys, ordinal
 from embryoflow.pipelines.commands.init.roles import ID_WORDS, WORDS, has_word, is_dates, words
+from embryoflow.pipelines.config.toml import as_toml
 from embryoflow.shared.data.text import MISSING, number, plain
 
 MAX_CLASSES = 8
@@ -14,10 +15,6 @@ PAIRS = [("1", "0"), ("yes", "no"), ("y", "n"), ("true", "false"), ("eup", "anu"
 NOT_OUTCOMES = r"date|datum|fecha|dob|born|year|month|well|slide|dish|row|serial|barcode|phone|zip|日期"
 NOT_OUTCOMES += "|case|straw|cane|tank|embryologist|operator|doctor|incubator"
 CODES_FOR_NONE = (-1, -9, -99, -999, 99, 999, 9999)
-
-
-def toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _numbers(values: pd.Series) -> pd.Series | None:
@@ -51,9 +48,9 @@ def _keys(values: pd.Series) -> list[str] | None:
     found = set(values.map(plain)) - MISSING
     for positive, negative in PAIRS:
         if found == {positive, negative}:
-            return ['kind = "binary"', f"positive = {toml(positive)}", f"negative = {toml(negative)}"]
-    if len(found) > 1 and found <= set("abcd"):
-        return ['kind = "regression"', "values = { A = 1, B = 2, C = 3, D = 4 }", 'better = "lower"']
+            return ['kind = "binary"', f"positive = {as_toml(positive)}", f"negative = {as_toml(negative)}"]
+    if graded := grade_keys(values[values.map(plain).isin(found)]):
+        return graded
     if (numbers := _numbers(values)) is None:
         return None
     rest = numbers[~numbers.isin(CODES_FOR_NONE)]
@@ -63,8 +60,22 @@ def _keys(values: pd.Series) -> list[str] | None:
     kept = set(numbers) - set(codes)
     if len(kept) <= 2 or kept <= {0, 1, 2}:  # those may be codes for yes, no and unknown
         return None
-    keys = ['kind = "regression"', 'better = "higher"  # or "lower": which end `score` ranks first']
+    is_grade = all(it % 1 == 0 for it in kept) and max(kept) - min(kept) < MAX_CLASSES
+    keys = (
+        ordinal([f"{it:g}" for it in range(int(min(kept)), int(max(kept)) + 1)])
+        if is_grade
+        else ['kind = "regression"']
+    )
+    keys.append('better = "higher"  # or "lower": which end `score` ranks first')
     return [*keys, f"ignore = {codes}  # taken to mean that there is no value"] if codes else keys
+
+
+def _tasks(name: str, values: pd.Series, rows: int) -> dict[str, list[str]]:
+    """Returns the keys of a column's task by its name, or those of a Gardner grade's three."""
+    if parts := gardner_parts(values):
+        return {f"{name[:26]}_{part}": keys for part, (own, keys) in parts.items() if _is_learnable(own, rows)}
+    keys = _keys(values)
+    return {name: keys} if keys and _is_learnable(values, rows) else {}
 
 
 def task_lines(table: pd.DataFrame, filmed: bool) -> list[str]:
@@ -77,13 +88,26 @@ def task_lines(table: pd.DataFrame, filmed: bool) -> list[str]:
         if not name or name in used:
             name = f"{name or 'task'}_{place}"
         used.add(name)
-        heading = [f"[tasks.{name}]", f"column = {toml(title)}"]
-        if (keys := _keys(values)) and _is_learnable(values, len(table)):
-            lines += ["", *heading, *keys]
-            if filmed:
-                lines.append("hours = 110  # the frame to use")
+        heading = [f"[tasks.{name}]", f"column = {as_toml(title)}"]
+        if tasks := _tasks(name, values, len(table)):
+            for own, keys in tasks.items():
+                used.add(own)
+                lines += [
+                    "",
+                    f"[tasks.{own}]",
+                    heading[1],
+                    *keys,
+                    *(["hours = 110  # the frame to use"] if filmed else []),
+                ]
         elif 1 < values.nunique() <= MAX_CLASSES:
-            draft = [f"Found in {toml(title)}: {toml(sorted(values.unique()))}. Sort them to add this task.", *heading]
+            draft = [
+                f"Found in {as_toml(title)}: {as_toml(sorted(values.unique()))}. Sort them to add this task.",
+                *heading,
+            ]
             draft += ['kind = "binary"', "positive = []", "negative = []", "ignore = []"]
+            if values.nunique() > 2:
+                draft.append(
+                    'Or, with `classes = [...]` for those lists: kind = "ordinal", or "multiclass" if they have no order.'
+                )
             lines += ["", *(f"# {line}" for line in draft)]
     return lines

@@ -6,6 +6,8 @@ from pydantic import BeforeValidator, Field
 
 from embryoflow.shared.errors import suggest
 from embryoflow.shared.tasks.kinds.binary import BinaryTask
+from embryoflow.shared.tasks.kinds.multiclass import MulticlassTask
+from embryoflow.shared.tasks.kinds.ordinal import OrdinalTask
 from embryoflow.shared.tasks.kinds.regression import RegressionTask
 from embryoflow.shared.tasks.kinds.segmentation import SegmentationTask
 from embryoflow.shared.tasks.kinds.stage import StageTask
@@ -13,7 +15,7 @@ from embryoflow.shared.tasks.kinds.witnessing import WitnessingTask
 from embryoflow.shared.tasks.task import Task
 
 # In the order in which `compare` tries them on predictions of no stated kind.
-TaskUnion = SegmentationTask | WitnessingTask | BinaryTask | StageTask | RegressionTask
+TaskUnion = SegmentationTask | WitnessingTask | OrdinalTask | MulticlassTask | BinaryTask | StageTask | RegressionTask
 
 KINDS: dict[str, type[Task]] = {get_args(it.model_fields["kind"].annotation)[0]: it for it in get_args(TaskUnion)}
 TASK_KEYS = {key for schema in KINDS.values() for key in schema.model_fields}

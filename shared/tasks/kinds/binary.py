@@ -10,6 +10,7 @@ __lazy_modules__ = [
 from collections.abc import Iterator
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
@@ -40,6 +41,7 @@ class BinaryTask(LabelledTask):
     positive: OneOrMore[str] | None = None
     negative: OneOrMore[str] | None = None
 
+    family = "ordered"
     loss_keys = ("smoothing",)
     reporting = Reporting(
         metrics_named("auroc", "auprc"),
@@ -50,14 +52,21 @@ class BinaryTask(LabelledTask):
         recognises=is_binary,
     )
 
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return "negative", "positive"
+
     def read_targets(self, labels: pd.DataFrame, where: str) -> pd.Series:
         return read_label(self.label(), labels, where, binary=True)
 
     def build(self, encoder: Encoder, mean_target: Tensor) -> nn.Module:
-        return encoder.with_linear_head(1, mean_target.logit(), bool(self.clip_length), self.uses_age)
+        return encoder.with_linear_head(1, mean_target.logit(), bool(self.clip_length))
 
     def loss(self, output: Tensor, target: Tensor, search: Search) -> Tensor:
         return smoothed_bce(output[:, 0], target, search.smoothing)
 
     def decode(self, output: Tensor) -> Tensor:
         return output[:, 0].sigmoid()
+
+    def calibrated_predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+        return samples.assign(prediction=values[:, 1])

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor, from_numpy, nn
 from torch.nn.functional import cross_entropy, pad
 
 from embryoflow.shared.data.text import plain
@@ -40,6 +40,12 @@ def _charts(averaged: Averaged) -> Iterator[Chart]:
     yield Chart(f"{averaged.lead}, averaged over its folds.", image)
 
 
+def _place(probabilities: Tensor) -> Tensor:
+    """Returns the likeliest stage's place, nudged towards its likelier neighbour."""
+    padded, likeliest = pad(probabilities, (1, 1)), probabilities.argmax(dim=1, keepdim=True)
+    return (likeliest + (padded.gather(1, likeliest + 2) - padded.gather(1, likeliest)) / 2)[:, 0]
+
+
 def _onsets(times: pd.DataFrame, ranks: dict[str, int]) -> pd.DataFrame:
     """Returns embryo, stage, onset, and whether the stage `has_end`.
 
@@ -63,6 +69,7 @@ class StageTask(NumericTask):
     stage_times: bool = False  # stages come from sheet columns of their names, in hours
     per_stage: PositiveInt | None = None
 
+    family = "unordered"
     per_frame = True
     reporting = Reporting(
         metrics_named("top1", "top2", "qwk", "spearman", "mae"),
@@ -85,7 +92,7 @@ class StageTask(NumericTask):
         return "stages"
 
     @property
-    def classes(self) -> tuple[str, ...]:
+    def class_names(self) -> tuple[str, ...]:
         return tuple(names[0] for names in self.stages)
 
     def suits(self, model: Model) -> bool:
@@ -141,8 +148,7 @@ class StageTask(NumericTask):
         return super().loss(output, target, search) if output.shape[1] == 1 else cross_entropy(output, target.long())
 
     def decode(self, output: Tensor) -> Tensor:
-        """Returns a stage's place. From a softmax, that is the likeliest, nudged towards its likelier neighbour."""
-        if output.shape[1] == 1:
-            return super().decode(output)
-        probability, likeliest = pad(output.softmax(dim=1), (1, 1)), output.argmax(dim=1, keepdim=True)
-        return (likeliest + (probability.gather(1, likeliest + 2) - probability.gather(1, likeliest)) / 2)[:, 0]
+        return super().decode(output) if output.shape[1] == 1 else _place(output.softmax(dim=1))
+
+    def calibrated_predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+        return samples.assign(prediction=_place(from_numpy(values)).numpy())

@@ -1,0 +1,1 @@
+"""Linear models on a few numbers: covariates, and the calibration of a model's scores."""

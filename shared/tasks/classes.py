@@ -1,0 +1,70 @@
+"""What the kinds share that predict one of several named classes, with a probability for each."""
+
+__lazy_modules__ = ["embryoflow.shared.evaluation"]
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+from pandas.api.typing import DataFrameGroupBy
+from pydantic import Field
+
+from embryoflow.shared.evaluation import figures
+from embryoflow.shared.evaluation.reporting import Averaged, Chart
+from embryoflow.shared.settings import OneOrMore
+from embryoflow.shared.tasks.labelled import LabelledTask
+from embryoflow.shared.tasks.labels import Label, read_label
+
+MAX_CLASSES = 100
+Decision = Callable[[np.ndarray], np.ndarray]  # from (samples, classes) probabilities to a class's place
+
+
+def are_places(rows: pd.DataFrame) -> bool:
+    """Tells whether targets and predictions can be places in a list of classes."""
+    places = pd.concat([rows["target"].dropna(), rows["prediction"].round()])
+    return bool((places % 1 == 0).all() and places.between(0, MAX_CLASSES).all())
+
+
+def probabilities_of(rows: pd.DataFrame) -> np.ndarray:
+    """Returns (rows, classes). A prediction that came without probabilities is taken to be certain."""
+    if rows["probabilities"].notna().all():
+        return np.stack(rows["probabilities"].tolist())
+    places = rows["prediction"].round().to_numpy(int)
+    return np.eye(places.max() + 1)[places]
+
+
+def probabilities_by_sample(rows: pd.DataFrame, keys: Sequence[str]) -> DataFrameGroupBy:
+    """Groups the folds' probabilities, with a column for each class, by the keys that name a sample."""
+    probabilities = pd.DataFrame(probabilities_of(rows), rows.index)
+    return probabilities.groupby([rows[key] for key in keys], dropna=False, sort=False)
+
+
+def confusion_chart(averaged: Averaged, decide: Decision) -> Iterator[Chart]:
+    means = probabilities_by_sample(averaged.lead_folds, ["embryo", "sample", "target"]).mean()
+    rows = means.index.to_frame(index=False).assign(prediction=decide(means.to_numpy()))
+    yield Chart(f"{averaged.lead}, averaged over its folds.", figures.confusion(rows, averaged.classes))
+
+
+class ClassTask(LabelledTask):
+    """A target is a class's place in `classes`."""
+
+    classes: Annotated[tuple[OneOrMore[str], ...], Field(min_length=2, max_length=MAX_CLASSES)]  # with their synonyms
+
+    names_its_answer = True
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(names[0] for names in self.classes)
+
+    def label(self) -> Label:
+        places = [(name, place) for place, names in enumerate(self.classes) for name in names]
+        if repeated := [name for name, place in places if dict(places)[name] != place]:
+            raise ValueError(f'"{repeated[0]}" is in `classes` twice.')
+        return Label(column=self.column, ignore=self.ignore, grade=self.grade, values=dict(places))
+
+    def read_targets(self, labels: pd.DataFrame, where: str) -> pd.Series:
+        return read_label(self.label(), labels, where, lists="`classes`")
+
+    def calibrated_predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+        return samples.assign(prediction=self.decide(values).astype(float), probabilities=list(values))
