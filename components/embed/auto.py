@@ -1,11 +1,11 @@
-"""The encoders and views that `auto` can afford here, written down so that its models are scored as they were trained."""
+"""The encoders and views that `auto` can afford here. Its models keep them, wherever they are scored."""
 
 import json
 
 from embryoflow.components.embed.spec import EmbedSettings
 from embryoflow.shared.models import auto
 from embryoflow.shared.models.backbone import saved_state
-from embryoflow.shared.models.descriptors import Describer, Description, load_encoder, trunk_file
+from embryoflow.shared.models.descriptors import Describer, Description, EncoderPass, load_encoder, trunk_file
 from embryoflow.shared.models.weights import DESCRIPTION
 from embryoflow.shared.patients.fingerprints import SEEN_FILE, patients_seen_by, seen_file
 from embryoflow.shared.step import Step
@@ -14,7 +14,7 @@ from embryoflow.shared.training.devices import device
 
 def choose_encoders(step: Step[EmbedSettings]) -> Describer:
     encoders, size = step.settings.model.starts, json.loads(step.inputs["size"].read())
-    passes, networks, unused, seen = [], [], [], list[str]()
+    passes, networks, unused, seen = list[EncoderPass](), [], [], list[str]()
     for place, views in enumerate(auto.views_of(encoders, size, device().type == "cuda")):
         if not views:
             unused.append(encoders[place].backbone)

@@ -1,5 +1,5 @@
 """Reads `scores` and `outcomes`. Writes `integrated`, `teacher`, `theta`, and for this round and the one before it
-`predictions` and `curves`. With covariates it writes this round's `adjustment` too; a teacher goes by the pictures alone."""
+`predictions` and `curves`. Covariates enter those two, by the `adjustment`, but never a teacher."""
 
 import numpy as np
 import pandas as pd

@@ -67,7 +67,7 @@ def vectors_of(frames: pd.DataFrame, encode: Encode, cropper: Cropper) -> Iterat
     """Yields the frames a piece at a time, with a `status` and, if they could be cropped, a `vector`."""
     bar = ProgressBar("embed", len(frames), "frames")
     for piece in in_pieces(frames):
-        crops, vectors = list(cropper.crop(piece, ProgressBar("crop", len(piece), "frames"))), {}
+        crops, vectors = list(cropper.crop(piece, ProgressBar("crop", len(piece), "frames"))), dict[int, object]()
         for batch in batched(crops, frames_at_once()):
             if usable := {crop.row: crop.jpeg for crop in batch if crop.jpeg}:
                 vectors |= dict(zip(usable, encode(as_images(list(usable.values()))).cpu().numpy(), strict=True))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
@@ -60,7 +59,7 @@ def _fit_fold(
     summaries: Tensor, widths: Sequence[int], targets: Tensor, parts: pd.Series, fold: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the centre, each penalty's weights, and each penalty's squared error on the fold's own patients."""
-    training, validation = np.flatnonzero(trains(fold, parts)), np.flatnonzero(parts == fold_of(fold))
+    training, validation = (torch.tensor(it.to_numpy()) for it in (trains(fold, parts), parts == fold_of(fold)))
     rows, mean = summaries[training], targets[training].mean(dim=0)
     centre, spread = _scales(rows, widths)
     weights = ridge_path(rows.flatten(1).sub_(centre).div_(spread), targets[training] - mean) / spread[:, None]

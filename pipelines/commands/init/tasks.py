@@ -70,10 +70,19 @@ def _keys(values: pd.Series) -> list[str] | None:
     return [*keys, f"ignore = {codes}  # taken to mean that there is no value"] if codes else keys
 
 
-def _tasks(name: str, values: pd.Series, rows: int) -> dict[str, list[str]]:
+def _is_a_column(grades: pd.Series, table: pd.DataFrame) -> bool:
+    return bool(table.loc[grades.index].map(plain).eq(grades.map(plain), axis=0).all().any())
+
+
+def _tasks(name: str, values: pd.Series, table: pd.DataFrame) -> dict[str, list[str]]:
     """Returns the keys of a column's task by its name, or those of a Gardner grade's three."""
+    rows = len(table)
     if parts := gardner_parts(values):
-        return {f"{name[:26]}_{part}": keys for part, (own, keys) in parts.items() if _is_learnable(own, rows)}
+        return {
+            f"{name[:26]}_{part}": keys
+            for part, (grades, keys) in parts.items()
+            if _is_learnable(grades, rows) and not _is_a_column(grades, table)
+        }
     keys = _keys(values)
     return {name: keys} if keys and _is_learnable(values, rows) else {}
 
@@ -89,7 +98,7 @@ def task_lines(table: pd.DataFrame, filmed: bool) -> list[str]:
             name = f"{name or 'task'}_{place}"
         used.add(name)
         heading = [f"[tasks.{name}]", f"column = {as_toml(title)}"]
-        if tasks := _tasks(name, values, len(table)):
+        if tasks := _tasks(name, values, table):
             for own, keys in tasks.items():
                 used.add(own)
                 lines += [
@@ -99,15 +108,13 @@ def task_lines(table: pd.DataFrame, filmed: bool) -> list[str]:
                     *keys,
                     *(["hours = 110  # the frame to use"] if filmed else []),
                 ]
-        elif 1 < values.nunique() <= MAX_CLASSES:
+        elif 1 < values.nunique() <= MAX_CLASSES and not gardner_parts(values):
             draft = [
                 f"Found in {as_toml(title)}: {as_toml(sorted(values.unique()))}. Sort them to add this task.",
                 *heading,
             ]
             draft += ['kind = "binary"', "positive = []", "negative = []", "ignore = []"]
             if values.nunique() > 2:
-                draft.append(
-                    'Or, with `classes = [...]` for those lists: kind = "ordinal", or "multiclass" if they have no order.'
-                )
+                draft.append('Or give `classes = [...]`, with kind = "ordinal" or "multiclass".')
             lines += ["", *(f"# {line}" for line in draft)]
     return lines

@@ -19,6 +19,10 @@ from embryoflow.shared.settings import Rule, Search
 from embryoflow.shared.tasks.classes import ClassTask, are_places, confusion_chart
 
 
+def _likeliest(probabilities: np.ndarray) -> np.ndarray:
+    return probabilities.argmax(axis=1)
+
+
 class MulticlassTask(ClassTask):
     kind: Literal["multiclass"]
 
@@ -26,7 +30,7 @@ class MulticlassTask(ClassTask):
     reporting = Reporting(
         metrics_named("top1", "kappa"),
         baselines={baselines.COMMONEST: baselines.commonest},
-        charts=partial(confusion_chart, decide=partial(np.argmax, axis=1)),
+        charts=partial(confusion_chart, decide=_likeliest),
         accepts=are_places,
         recognises=lambda rows: bool(rows["probabilities"].notna().all()),
     )
@@ -51,4 +55,4 @@ class MulticlassTask(ClassTask):
         return output.softmax(dim=1)
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        return probabilities.argmax(axis=1)
+        return _likeliest(probabilities)

@@ -1,11 +1,12 @@
 """A number, such as a score or the hour of blastulation."""
 
-__lazy_modules__ = ["embryoflow.shared.evaluation"]
+__lazy_modules__ = ["embryoflow.shared.evaluation.figures"]
 
 from collections.abc import Iterator
 from typing import Literal
 
-from embryoflow.shared.evaluation import baselines, figures
+from embryoflow.shared.evaluation import baselines
+from embryoflow.shared.evaluation.figures import predicted_against_true
 from embryoflow.shared.evaluation.metrics import metrics_named
 from embryoflow.shared.evaluation.reporting import Averaged, Chart, Reporting
 from embryoflow.shared.tasks.labelled import LabelledTask
@@ -14,7 +15,7 @@ from embryoflow.shared.tasks.numeric import NumericTask
 
 
 def _charts(averaged: Averaged) -> Iterator[Chart]:
-    image = figures.predicted_against_true(averaged.by_model[averaged.lead])
+    image = predicted_against_true(averaged.by_model[averaged.lead])
     yield Chart(f"{averaged.lead}, averaged over its folds.", image)
 
 
