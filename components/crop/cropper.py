@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 import pandas as pd
+import torch
 
 from embryoflow.components.crop.outline import MIN_AREA, SEVERAL, Outline, outline, spread_out
 from embryoflow.shared import imaging
@@ -22,7 +23,6 @@ from embryoflow.shared.parallel import cores
 from embryoflow.shared.progress import ProgressBar
 from embryoflow.shared.settings import Cropping
 from embryoflow.shared.storage.store import Store
-from embryoflow.shared.training.devices import one_core_each
 
 SMALL = 0.4  # of the picture's longer side
 TINY = 0.25  # of it; the thumbnail may show the network one such embryo and hide the next
@@ -135,9 +135,13 @@ class Cropper:
         """Yields the crops, stack by stack. Each thread runs the whole chain, the network too, on one core."""
         stack = frames.groupby(STACK, sort=False).ngroup()
         ordered = central_first(frames.assign(stack=stack)).sort_values("stack", kind="stable")
-        with one_core_each():
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
             for batch in bar.over(self.store.each(self._crop_stacks, _batches(ordered)), len):
                 yield from batch
+        finally:
+            torch.set_num_threads(threads)
 
     def tiles(self, frames: pd.DataFrame) -> list[np.ndarray]:
         """Draws each frame with its outline and status, for a contact sheet."""

@@ -16,9 +16,8 @@ from embryoflow.shared.models import encoders
 from embryoflow.shared.models.backbone import clear_caches, normalised, to_channels_last
 from embryoflow.shared.models.encoders import Architecture, read_tensors
 from embryoflow.shared.models.weights import Weights
-from embryoflow.shared.parallel import in_threads
 from embryoflow.shared.storage.artifact import Record
-from embryoflow.shared.training.devices import FRAMES_A_CORE, autocast, device, one_core_each
+from embryoflow.shared.training.devices import autocast, device
 
 DEPTHS = (0.5, 0.75, 1.0)  # of a network's blocks or stages
 # Radii, in half sides of a crop. In a blastocyst the middle is the cavity, and the rim the trophectoderm and the zona.
@@ -89,24 +88,16 @@ class Describer:
     def load(cls, folder: Path, passes: Sequence[EncoderPass]) -> Self:
         return cls(passes, [load_trunk(folder, place, it.architecture) for place, it in enumerate(passes)])
 
+    @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         """Maps (batch, frames, size, size) in [0, 1] to (batch, frames, width)."""
-        frames = images.flatten(0, 1)[:, None]
-        if frames.is_cuda:
-            return self._vectors(frames).unflatten(0, images.shape[:2])
-        with one_core_each() as cores:  # which takes a third less time than sharing each operation
-            vectors = list(in_threads(self._vectors, frames.split(FRAMES_A_CORE), cores))
-        return torch.cat(vectors).unflatten(0, images.shape[:2])
-
-    @torch.no_grad()
-    def _vectors(self, frames: Tensor) -> Tensor:
         vectors = []
         for encoder, network in zip(self.passes, self.networks, strict=True):
-            pixels = normalised(frames, encoder.architecture)
+            pixels = normalised(images.flatten(0, 1)[:, None], encoder.architecture)
             views = ((pixels.flip(3) if flip else pixels).rot90(turn, (2, 3)) for flip, turn in VIEWS[: encoder.views])
             pooled = [torch.cat(pooled_depths(network, view), dim=1) for view in views]
             vectors.append(torch.stack(pooled).mean(dim=0))
-        return torch.cat(vectors, dim=1)
+        return torch.cat(vectors, dim=1).unflatten(0, images.shape[:2])
 
 
 class Description(Record):

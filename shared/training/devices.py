@@ -1,8 +1,6 @@
 """Where networks run, and in which precision."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -12,7 +10,6 @@ from torch.backends import mkldnn
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.settings import GPUS_GIVEN
 
-FRAMES_A_CORE = 4  # at once, in a frozen pass
 SMALL = 256  # pixels a side, up to which a block's attention weights take less memory than the rest of it
 
 
@@ -33,17 +30,6 @@ def device() -> torch.device:
             f"The driver and the card must support this build's CUDA ({torch.version.cuda}).{remedy}",
         ) from error
     return gpu
-
-
-@contextmanager
-def one_core_each() -> Iterator[int]:
-    """Keeps each of torch's operations on one core, for callers that are threads. Yields how many cores it had."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield threads
-    finally:
-        torch.set_num_threads(threads)
 
 
 def device_name() -> str:

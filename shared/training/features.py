@@ -13,7 +13,7 @@ from embryoflow.shared.data.tables import ROW_BITS
 from embryoflow.shared.frames.crops import Crops
 from embryoflow.shared.imaging import decode_stored
 from embryoflow.shared.storage.artifact import Artifact
-from embryoflow.shared.training.devices import FRAMES_A_CORE, device
+from embryoflow.shared.training.devices import device
 
 HELD_BYTES = 4 * 2**30  # of features in the device's memory; more are read from disk as they are needed
 
@@ -23,7 +23,7 @@ Fetch = Callable[[np.ndarray], Tensor]
 
 def frames_at_once() -> int:
     """Returns the batch size of a frozen pass."""
-    return 256 if device().type == "cuda" else max(16, FRAMES_A_CORE * torch.get_num_threads())
+    return 256 if device().type == "cuda" else 16
 
 
 def on_device(values: pd.Series | np.ndarray) -> Tensor:
