@@ -23,9 +23,9 @@ from embryoflow.shared.drawing.embryo import Specimen
 from embryoflow.shared.drawing.microscope import Scene, photograph
 from embryoflow.shared.parallel import in_threads
 from embryoflow.shared.settings import Resources, Settings
-from embryoflow.shared.step import Step
 from embryoflow.shared.storage.artifact import Artifact
 from embryoflow.shared.storage.store import Store
+from tests.support import output, step_in
 
 
 @contextmanager
@@ -38,19 +38,6 @@ def seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
-
-
-def step_in[S: Settings](folder: Path, name: str, settings: S, inputs: dict[str, Artifact] | None = None) -> Step[S]:
-    """A step to call a component's `run` with, as the pipeline would."""
-    (folder / "scratch" / name).mkdir(parents=True, exist_ok=True)
-    return Step(
-        name, settings, inputs or {}, Store(str(folder)), name, f"{name}-checkpoints", folder / "scratch" / name
-    )
-
-
-def output(step: Step, name: str) -> Artifact:
-    files = {path: (f"{step.folder}/{path}", file) for path, file in sorted(step.files.items())}
-    return Artifact(step.store, {path: entry for path, entry in files.items() if path.startswith(name)})
 
 
 def drawn(seed: int, side: int, radius: float, well: float | None) -> np.ndarray:

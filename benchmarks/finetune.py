@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 import typer
-from common import drawn_crops, output, seconds, step_in, stored_crops, workspace
+from common import drawn_crops, seconds, stored_crops, workspace
 
 from embryoflow.components.embed import run as embed
 from embryoflow.components.embed.spec import EmbedSettings
@@ -16,6 +16,7 @@ from embryoflow.shared.models import encoders
 from embryoflow.shared.models.weights import Model, Weights
 from embryoflow.shared.settings import Search, Settings
 from embryoflow.shared.tasks.kinds.regression import RegressionTask
+from tests.support import output, step_in
 
 
 class Recomputing(FinetuneSettings):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import typer
-from common import output, seconds, step_in, workspace
+from common import seconds, workspace
 
 from embryoflow.components.ingest import run as ingest
 from embryoflow.components.ingest.spec import COMPONENT
@@ -24,6 +24,7 @@ from embryoflow.shared.frames import sketches
 from embryoflow.shared.settings import Settings
 from embryoflow.shared.storage.common import Entry
 from embryoflow.shared.storage.store import Store
+from tests.support import output, step_in
 
 PLANES, MOMENTS, WELLS = range(-30, 31, 15), 200, 4
 RECIPE = """

@@ -23,6 +23,9 @@ from embryoflow.pipelines.runners.runner import Runner
 from embryoflow.shared import imaging
 from embryoflow.shared.drawing.embryo import Anatomy, Specimen
 from embryoflow.shared.drawing.microscope import Scene, photograph
+from embryoflow.shared.step import Step
+from embryoflow.shared.storage.artifact import Artifact
+from embryoflow.shared.storage.store import Store
 from tests.servers import free_port
 
 EMBRYOFLOW = [sys.executable, "-m", "embryoflow.pipelines"]
@@ -134,6 +137,17 @@ def run_in_process(recipe, site=None, overrides=(), until=None):
     """`embryoflow run` without the checks that come first, so that each step must refuse bad input by itself."""
     with patch.object(Site, "runner", InProcess()), patch.object(api, "check_plan"):
         return api.run(recipe, site, overrides, until, quiet=True)
+
+
+def step_in(folder, name, settings, inputs=None):
+    """A step to call a component's `run` with, as the pipeline would."""
+    (scratch := folder / "scratch" / name).mkdir(parents=True, exist_ok=True)
+    return Step(name, settings, inputs or {}, Store(str(folder)), name, f"{name}-checkpoints", scratch)
+
+
+def output(step, name):
+    files = {path: (f"{step.folder}/{path}", file) for path, file in sorted(step.files.items())}
+    return Artifact(step.store, {path: entry for path, entry in files.items() if path.startswith(name)})
 
 
 def worked(run):

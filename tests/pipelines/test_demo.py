@@ -30,6 +30,7 @@ def test_every_component_runs(demo):
     [
         ("ploidy", "auroc", "chance", 1),
         ("ploidy_video_age", "auroc", "chance", 1),
+        ("trophectoderm", "qwk", "the median", 1),
         ("quality", "mae", "the median", -1),
         ("blastulation", "mae", "the median", -1),
         ("stage", "top1", "the median", 1),
@@ -67,7 +68,8 @@ def test_shuffled_labels_give_chance(demo, demo_copy, tmp_path):
     export = Path(demo.store.locate(demo.artifact(("toy",), "export").location))
     overrides = [
         "rounds={}",
-        "tasks={p={kind='binary', column='PGT', positive='EUP', negative=['ANU', 'CxA'], hours=112, models='mae'}}",
+        "tasks={p={kind='binary', column='PGT', positive='EUP', negative=['ANU', 'CxA'], hours=112}}",
+        "tasks.p.models=['mae', 'auto']",
         "tasks.p.ignore=['mosaic', 'no result']",
     ]
     for index, clinic in enumerate(("north", "south")):
@@ -77,8 +79,8 @@ def test_shuffled_labels_give_chance(demo, demo_copy, tmp_path):
         )
         overrides.append(f"sources.{index}.sheet={tmp_path / clinic}.csv")
     run = run_in_process(api.SMOKE, demo_copy, overrides)
-    found = overall(api.export(run, tmp_path / "out").parent).loc["p", "mae", "auroc"]
-    assert found["low"] < 0.5 < found["high"]
+    found = overall(api.export(run, tmp_path / "out").parent).loc["p", ["mae", "auto"], "auroc"]
+    assert ((found["low"] < 0.5) & (found["high"] > 0.5)).tolist() == [True, True]
 
 
 def test_the_demo_run_again_does_no_work(demo_copy, results, tmp_path):

@@ -54,7 +54,12 @@ def test_nothing_of_a_test_patient_reaches_a_step_that_learns(study, tmp_path, m
         "segment={method='erlich', size=32, epochs=3, ablation=false}",
         "finetune.rate=[1e-3, 1e-2]",
         "tasks.icm={kind='components', masks=['ICM']}",
-        "rounds.r={transferred='Transferred', sacs='Sacs', window=100, epochs=8, rounds=2, rate=3e-3}",
+        "tasks.grade={kind='ordinal', column='Expansion', classes=[1, 2, 3, 4, 9], hours=112, covariates='Age'}",
+        "tasks.grade.models='own'",
+        "tasks.expansion.models='mae'",
+        "tasks.icm.models='mae'",
+        "models.own={backbone='auto', encoders='pretrain.mae'}",
+        "rounds.r={models='mae', transferred='Transferred', sacs='Sacs', window=100, epochs=8, rounds=2, rate=3e-3}",
     ]
     shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns(".embryoflow"))
     monkeypatch.chdir(tmp_path / "copy")
@@ -71,11 +76,15 @@ def test_nothing_of_a_test_patient_reaches_a_step_that_learns(study, tmp_path, m
     sheet.to_csv("sheet.csv", index=False)
     after = run_in_process("study.toml", overrides=overrides)
     learners = [node.name for node in after.plan.nodes if node.component in LEARNERS]
-    assert len(learners) == 6
+    assert len(learners) == 7
     assert set(learners) <= worked(after)
     for step in learners:
         weights = [
-            {name: file for name, file in run.manifest(step).files.items() if name.endswith(".safetensors")}
+            {
+                name: file
+                for name, file in run.manifest(step).files.items()
+                if name.endswith((".safetensors", "model.json"))
+            }
             for run in (before, after)
         ]
         assert weights[0]

@@ -41,7 +41,7 @@ def test_each_of_the_demos_components_runs_in_a_container_with_the_same_metrics(
     assert CREDENTIALS["AWS_SECRET_ACCESS_KEY"] not in printed
     keys = ["task", "model", "cohort", "subgroup", "metric"]
     here, there = (pd.read_csv(it / "metrics.csv").set_index(keys)["value"] for it in (results, tmp_path / "out"))
-    assert {"mae", "resnet", "mae B"} <= set(there.index.get_level_values("model"))
+    assert {"auto", "mae", "resnet", "mae B"} <= set(there.index.get_level_values("model"))
     pd.testing.assert_series_equal(here[there.index], there)
 
 
