@@ -2,7 +2,6 @@
 
 `boxes`: the shipped segmenter against the outlined frames, and changed copies of them.
 `copies`: SFU from `init` to `score`, as it is and with three altered copies of each photo under unrelated names.
-`grades`: SFU's expansion and TE over five split seeds, beside the median and a ridge probe on frozen DINOv2.
 `outlines`: Dice of ICM and TE on one split. `stages`: Nantes, with its seven embryos in a given split.
 """
 
@@ -12,11 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import typer
-from common import mean_and_interval, metrics_of, run_recipe, workspace
+from common import metrics_of, run_recipe, workspace
 from copies import added_share
-from sklearn.linear_model import Ridge
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from embryoflow.components.evaluate.report.wording import with_interval
 from embryoflow.pipelines import api
@@ -26,23 +22,12 @@ from embryoflow.shared import imaging
 from embryoflow.shared.data.names import match
 from embryoflow.shared.data.sheets import read_sheet
 from embryoflow.shared.storage.store import Store
-from embryoflow.shared.training.features import StoredFeatures
 from tests.components.crop.test_crop import CHANGES, real_boxes
 from tests.support import copy_of, write
 
 app = typer.Typer()
 WORK = Path(".embryoflow/real").resolve()  # kept, so that another seed or setting reuses the crops and features
 RESNET = "resnet18={backbone='resnet18.a1_in1k'}"
-CANDIDATES = {
-    "resnet18": "backbone='resnet18.a1_in1k'",
-    "dinov2": "backbone='facebook/dinov2-small', size=224",
-    "mae": "backbone='facebook/vit-mae-base'",
-}
-# A small scale makes log-cosh nearly the absolute error.
-TASKS = {
-    "expansion": "{kind='regression', column='Expansion', scale=0.15}",
-    "te": "{kind='regression', column='TE', values={A=1, B=2, C=3}, scale=0.15}",
-}
 
 
 def real_run(data: Path, *overrides: str) -> Run:
@@ -53,46 +38,12 @@ def real_run(data: Path, *overrides: str) -> Run:
     return run_recipe(Path(shutil.copy(RECIPES / "real.toml", WORK)), WORK / "store", ["pretrain={}", *overrides])
 
 
-def ridge_mae(run: Run, task: str) -> float:
-    """By the pipeline's own protocol: one model a fold, the penalty chosen on validation, the mean test MAE."""
-    samples = run.artifact(("select",), f"samples-{task}").table()
-    frames, target = np.stack(samples["frames"])[:, 0], samples["target"].to_numpy()
-    features = StoredFeatures(run.artifact(("embed-dinov2-stills-pooled",), "features"), WORK).hold(frames)(frames)
-    features, errors = features.cpu().numpy(), []
-    for alpha in np.logspace(0, 4, 9):
-        for fold in (f"fold{number}" for number in range(4)):
-            training = ~samples["part"].isin([fold, "test"])
-            probe = make_pipeline(StandardScaler(), Ridge(alpha)).fit(features[training], target[training])
-            error = np.abs(probe.predict(features) - target)
-            errors.append((alpha, error[samples["part"] == fold].mean(), error[samples["part"] == "test"].mean()))
-    means = pd.DataFrame(errors, columns=["alpha", "validation", "test"]).groupby("alpha").mean()
-    return means["test"][means["validation"].idxmin()]
-
-
 @app.command()
 def boxes(data: Path) -> None:
     for change in CHANGES:
         with workspace() as folder:
             ious, empty = real_boxes(data, folder, change)
         print(f"{change:12} IoU of 0.8 or more: {(ious >= 0.8).mean():.0%}; median {np.median(ious):.3f}; {empty}")
-
-
-@app.command()
-def grades(data: Path, seeds: int = 5) -> None:
-    turned = [f"{name}_turns={{{start}, turns=true}}" for name, start in CANDIDATES.items()]
-    models = f"models={{{RESNET}, dinov2={{{CANDIDATES['dinov2']}}}, {', '.join(turned)}}}"
-    tasks = "tasks={" + ", ".join(f"{name}={task}" for name, task in TASKS.items()) + "}"
-    rows = []
-    for seed in range(seeds):
-        run = real_run(data, models, tasks, f"split.seed={seed}", "finetune.rate=[1e-3, 3e-3]")
-        maes = metrics_of(run).query("metric == 'mae' and subgroup == 'all'").set_index(["task", "cohort", "model"])
-        for task in TASKS:
-            test, validation = (maes["value"][task][cohort] for cohort in ("test", "validation"))
-            chosen, ridge = validation.drop("the median").idxmin(), ridge_mae(run, task)
-            row = {"task": task, **test, "chosen on validation": test[chosen], "its validation MAE": validation[chosen]}
-            rows.append(row | {"ridge on dinov2": ridge, "chosen minus ridge": test[chosen] - ridge})
-            rows[-1]["resnet18 over the median"] = test["resnet18"] / test["the median"]
-    print(pd.DataFrame(rows).groupby("task").agg(mean_and_interval).T.to_string())
 
 
 @app.command()
@@ -131,8 +82,8 @@ def copies(data: Path, seed: int = 0) -> None:
             api.check(recipe, site, task).problems.raise_any()
             run = api.run(recipe, site, task, quiet=True)
             results = api.export(run, folder / "results").parent
-            scored = (api.score(results / "models/implantation/resnet", folder / "images")["status"] == "ok").sum()
-            auroc = metrics_of(run).query("cohort == 'test' and model == 'resnet' and metric == 'auroc'").iloc[0]
+            scored = (api.score(results / "models/implantation/auto", folder / "images")["status"] == "ok").sum()
+            auroc = metrics_of(run).query("cohort == 'test' and model == 'auto' and metric == 'auroc'").iloc[0]
             print(f"{count} copies: AUROC {with_interval(auroc)}; {scored} scored")
             if count:
                 group = pd.read_csv(results / "split.csv", dtype="str").set_index("embryo")["group"]

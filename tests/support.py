@@ -31,6 +31,7 @@ from tests.servers import free_port
 EMBRYOFLOW = [sys.executable, "-m", "embryoflow.pipelines"]
 CLUSTER = RECIPES.with_name("sites") / "cluster.toml"
 CLUSTER_STUDY = Path(__file__).with_name("cluster_study.toml")
+OFFLINE = "models.auto.encoders={backbone='test_resnet', pretrained=false}"
 
 STUDY = """
 [[sources]]

@@ -11,7 +11,7 @@ from embryoflow.shared import imaging
 from embryoflow.shared.data import sheets
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.storage.store import Store
-from tests.support import command, drawn_jpeg, run_in_process, table, worked, write
+from tests.support import OFFLINE, command, drawn_jpeg, run_in_process, table, worked, write
 
 
 def test_init_writes_a_recipe_that_passes_check(study, tmp_path):
@@ -30,12 +30,10 @@ def test_init_writes_a_recipe_that_passes_check(study, tmp_path):
         "age": "Age",
     }
     assert {name: entry.task.kind for name, entry in recipe.tasks.items()} == {
-        "expansion": "regression",
+        "expansion": "ordinal",
         "blastocyst": "binary",
     }
-    assert not api.check(
-        tmp_path / "work/study.toml", overrides=["split.folds=2", "models.resnet.pretrained=false"]
-    ).problems
+    assert not api.check(tmp_path / "work/study.toml", overrides=["split.folds=2", OFFLINE]).problems
     with pytest.raises(EmbryoflowError, match="is there already"):
         api.init(tmp_path / "stills", tmp_path / "work/study.toml")
 

@@ -29,12 +29,22 @@ def test_image_and_age_together_match_a_regression_on_age_and_the_images_score(t
     assert found["image + age"] > found["regression"] - 0.01
 
 
-@pytest.mark.parametrize("model", ["auto", "head"])
-def test_probabilities_are_calibrated_on_test_patients(tmp_path, model):
-    rows = predictions(tmp_path, model, *cohort(1200, 4000, seed=1), age=True).query("part == 'test'")
-    fit = LogisticRegression(alpha=0).fit(logit(rows[["prediction"]]), rows["target"])
-    assert fit.coef_.item() == pytest.approx(1, abs=0.2)
-    assert rows["prediction"].mean() == pytest.approx(rows["target"].mean(), abs=0.04)
+def calibration_line(rows):
+    """The slope and the mean error, which are 1 and 0 for true probabilities."""
+    slope = LogisticRegression(alpha=0).fit(logit(rows[["prediction"]]), rows["target"]).coef_.item()
+    return slope, (rows["prediction"] - rows["target"]).mean()
+
+
+def test_a_networks_probabilities_are_calibrated_on_validation_patients(tmp_path):
+    rows = predictions(tmp_path, "head", *cohort(400, 10, seed=0)).query("part == 'validation'")
+    assert calibration_line(rows) == pytest.approx((1, 0), abs=0.01)
+
+
+def test_over_many_studies_the_calibration_holds_on_test_patients(tmp_path):
+    studies = [predictions(tmp_path / str(seed), "auto", *cohort(1200, 2000, seed), age=True) for seed in range(8)]
+    slope, error = np.mean([calibration_line(rows.query("part == 'test'")) for rows in studies], axis=0)
+    assert slope == pytest.approx(1, abs=0.1)
+    assert error == pytest.approx(0, abs=0.015)
 
 
 def test_shuffled_labels_give_chance_on_test_and_on_validation_patients(tmp_path):

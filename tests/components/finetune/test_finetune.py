@@ -17,6 +17,7 @@ from embryoflow.pipelines.config.presets import PRESETS
 from embryoflow.pipelines.config.recipe import RECIPES, load_recipe
 from embryoflow.pipelines.config.schema import ModelEntry
 from embryoflow.pipelines.graph import project
+from embryoflow.shared.linear.covariates import Covariate
 from embryoflow.shared.models.segmentation import MedSam
 from embryoflow.shared.models.weights import Model
 from embryoflow.shared.settings import Search
@@ -39,8 +40,12 @@ NUMBER = parse_task({"kind": "regression", "column": "x"})
 
 def task_model(model, task, blocks=1):
     architecture, network = task.load_encoder(model, Path(model.backbone) if model.from_outside else None)
+    covariates = [Covariate(name=name) for name in task.covariate_names]
     return TaskModel.of(
-        TaskModelConfig(task=task, model=model, architecture=architecture, blocks=blocks, scale=1, folds=1), network
+        TaskModelConfig(
+            task=task, model=model, architecture=architecture, blocks=blocks, scale=1, folds=1, covariates=covariates
+        ),
+        network,
     )
 
 
@@ -80,8 +85,8 @@ def test_every_preset_takes_a_training_step(preset, task, tmp_path):
     written = ModelEntry.model_validate(entry)
     built = task_model(project(Model, written), task, written.blocks[0] if written.blocks else 1)
     frames = 3 if written.view == "planes" else task.clip_length or 1
-    images, ages = torch.rand(2, frames, 64, 64, device=device()), torch.tensor([30.0, 40.0], device=device())
-    target = (images.expand(-1, 3, -1, -1) > 0.3).float() if task.kind == "components" else ages / 10 - 3
+    images, ages = torch.rand(2, frames, 64, 64, device=device()), torch.tensor([[-1.0], [1.0]], device=device())
+    target = (images.expand(-1, 3, -1, -1) > 0.3).float() if task.kind == "components" else (ages[:, 0] + 1) / 2
     model = built.build().train()
     optimizer, seen = torch.optim.Adam(model.parameters(), 1e-4), []
     for _ in range(3):
@@ -167,7 +172,7 @@ def test_score_cam_points_at_what_a_model_has_learned_to_look_for(name):
         optimizer.zero_grad()
         built.task.loss(model(built.frozen(images), None), 5 * images[:, 0, 70, 40].round(), Search()).backward()
         optimizer.step()
-    heat = visualize.score_cam(model.eval(), built.encoder.backbone, images[0, 0], torch.zeros(1))
+    heat = visualize.score_cam(model.eval(), built.encoder.backbone, images[0, 0], torch.zeros(0))
     assert heat[64:96, 32:64].mean() > 1.5 * heat.mean()
 
 

@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 from embryoflow.pipelines import api
+from embryoflow.pipelines.config.recipe import load_recipe
 from embryoflow.shared.errors import EmbryoflowError
-from tests.support import command, write
+from tests.support import OFFLINE, command, write
 
 ROWS = np.arange(120)
 WOMAN = ROWS // 3
@@ -108,7 +109,39 @@ def test_the_header_is_found_although_the_first_embryos_have_no_image(tmp_path, 
     }
     source, _ = init(tmp_path, columns, NAMES[40:], above)
     assert source["columns"] == {"embryo": "Embryo", "patient": "Patient"}
-    assert not api.check(tmp_path / "study.toml", overrides=["models.resnet.pretrained=false"]).problems
+    assert not api.check(tmp_path / "study.toml", overrides=[OFFLINE]).problems
+
+
+def test_grades_become_ordinal_tasks_and_a_gardner_grade_three_that_read_every_row(tmp_path):
+    gardner = ["4AB", "3 bb", "5BA", "4A/BC", "3-4B+B", "2", "morula", "", "4AA", "5CB"]
+    columns = {
+        "Embryo": NAMES,
+        "Gardner": np.resize(gardner, len(NAMES)),
+        "Quality": np.resize(["Good", "poor", "fair"], len(NAMES)),
+        "Cells": 6 + ROWS % 4,
+        "Diameter": 140 + ROWS % 37,
+    }
+    _, tasks = init(tmp_path, columns)
+    assert {name: (task["kind"], task.get("classes")) for name, task in tasks.items()} == {
+        "gardner_expansion": ("ordinal", [*"123456"]),
+        "gardner_icm": ("ordinal", ["A", ["B", "B+"], "C"]),
+        "gardner_te": ("ordinal", [*"ABC"]),
+        "quality": ("ordinal", ["poor", "fair", "good"]),
+        "cells": ("ordinal", [*"6789"]),
+        "diameter": ("regression", None),
+    }
+    labels = pd.DataFrame({"embryo": gardner, "column": "Gardner", "value": gardner, "origin": ""})
+    parts = [it.task for name, it in load_recipe(tmp_path / "study.toml").tasks.items() if name.startswith("gardner")]
+    read = [task.read_targets(labels, "").map(dict(enumerate(task.class_names))).reindex(gardner) for task in parts]
+    assert read[0].fillna("-").str.cat([it.fillna("-") for it in read[1:]]).tolist() == [
+        *("4AB", "3BB", "5BA", "4-C", "-BB", "2--", "---", "---", "4AA", "5CB")
+    ]
+
+
+def test_a_part_of_a_gardner_grade_that_has_its_own_column_is_one_task(tmp_path):
+    letters = np.resize([*"ABC"], len(NAMES))
+    columns = {"Embryo": NAMES, "Grade": [f"{3 + row % 2}{it}B" for row, it in enumerate(letters)], "ICM": letters}
+    assert list(init(tmp_path, columns)[1]) == ["grade_expansion", "icm"]
 
 
 def test_a_sheet_with_no_titles_is_refused(tmp_path):

@@ -17,7 +17,9 @@ def task_model(name, blocks, size=64):
     torch.manual_seed(0)
     model, task = Model(backbone=name, pretrained=False, size=size), RegressionTask(kind="regression", column="x")
     architecture, network = encoders.load(model, None)
-    description = TaskModelConfig(task=task, model=model, architecture=architecture, blocks=blocks, scale=1, folds=1)
+    description = TaskModelConfig(
+        task=task, model=model, architecture=architecture, blocks=blocks, scale=1, folds=1, covariates=[]
+    )
     return TaskModel.of(description, network)
 
 
