@@ -33,7 +33,8 @@ REPORTINGS = {ROUNDS: RANKING} | {kind: task.reporting for kind, task in KINDS.i
 
 
 def kind_of(task: str, rows: pd.DataFrame, told: str | None) -> str:
-    """Returns the kind that was told if the predictions fit it, or else the first that recognises them."""
+    """Returns the kind that was told or that the predictions state, if they fit; else the first to know them."""
+    told = told or next((kind for kind in rows["kind"].unique() if kind in REPORTINGS), None)
     rows = rows[rows["part"] != VALIDATION]
     targets = np.sort(rows["target"].dropna().unique())
     written = (f"{target:g}" for target in targets)
@@ -47,6 +48,6 @@ def kind_of(task: str, rows: pd.DataFrame, told: str | None) -> str:
     if two_codes and not told and not is_binary(rows):
         raise EmbryoflowError(
             f"The targets of {task} are {some(written)}. If they code an outcome, "
-            "write them as 0 and 1, with 1 for the event. If they are grades, give --kind stage or regression."
+            "write them as 0 and 1, with 1 for the event. If they are grades, give --kind ordinal or regression."
         )
     return told or next(kind for kind, reporting in REPORTINGS.items() if reporting.recognises(rows))

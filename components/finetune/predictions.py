@@ -26,5 +26,7 @@ def calibrate(
 
 
 def write_predictions(step: Step[FinetuneSettings], predictions: pd.DataFrame) -> None:
-    named = predictions.assign(task=step.settings.task_name, model=step.settings.model_name)
+    named = predictions.assign(
+        task=step.settings.task_name, model=step.settings.model_name, kind=step.settings.task.kind
+    )
     step.write_table("predictions", named, tables.PREDICTIONS)

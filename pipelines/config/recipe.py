@@ -31,11 +31,13 @@ def _anchor_paths(data: dict[str, Any], folder: Path) -> None:
 
 
 def _name_the_age(data: dict[str, Any]) -> None:
-    """Takes a covariate for the oocyte's age if it is called "age", or as a source's `columns.age` is."""
+    """Takes a covariate for the oocyte's age if it is a source's `columns.age`, or is spelled as that key is."""
     titles = {plain(title) for source in data["sources"] if (title := source.get("columns", {}).get("age"))}
     for table in (*data.get("tasks", {}).values(), *data.get("rounds", {}).values()):
         if titles and "covariates" in table:
-            table["covariates"] = [OOCYTE_AGE if plain(it) in {"age", *titles} else it for it in table["covariates"]]
+            table["covariates"] = [
+                OOCYTE_AGE if it == "age" or plain(it) in titles else it for it in table["covariates"]
+            ]
 
 
 def _overridden(data: dict[str, Any], assignments: Sequence[str], name: str) -> tuple[Recipe, list[str]]:

@@ -9,6 +9,19 @@ from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.linear.covariates import OOCYTE_AGE, Covariate, require_numbers, values_of, with_covariates
 
 
+def _notes(covariate: Covariate, values: pd.Series) -> list[str]:
+    name, given = covariate.name, values.dropna()
+    notes = [f"{some(values.index[values.isna()], 3)}: scored as having no {name}."] if values.isna().any() else []
+    if covariate.categories and len(strange := given[~given.isin(covariate.categories)]):
+        notes.append(
+            f"{some(strange.index, 3)}: scored without {name}, since the model knows "
+            f"{some(covariate.categories)} and not {some(strange.unique(), 3)}."
+        )
+    if covariate.limits and len(far := given[~given.between(*covariate.limits)]):
+        notes.append(f"{some(far.index, 3)}: {name} is far from the study's values, such as {far.iloc[0]:g}. Check it.")
+    return notes
+
+
 def read_covariates(covariates: Sequence[Covariate], new: Inputs, needs_age: bool = False) -> pd.DataFrame:
     """Returns `embryo`, `age` and `covariates`, and notes the values that the model cannot use.
 
@@ -25,14 +38,5 @@ def read_covariates(covariates: Sequence[Covariate], new: Inputs, needs_age: boo
     known = with_covariates(new.embryos[["age"]].reset_index(), names, new.labels)
     values = values_of(known, names)
     for covariate in optional:
-        own = values[covariate.name]
-        if own.isna().any():
-            new.notes.append(
-                f"{some(known['embryo'][own.isna()], 3)}: scored without {covariate.name}, which is empty."
-            )
-        if covariate.categories and len(strange := own.dropna()[~own.dropna().isin(covariate.categories)]):
-            new.notes.append(
-                f"{some(known['embryo'][strange.index], 3)}: scored without {covariate.name}, since the model knows "
-                f"{some(covariate.categories)} and not {some(strange.unique(), 3)}."
-            )
+        new.notes += _notes(covariate, covariate.parse(values[covariate.name]).set_axis(known["embryo"]))
     return known

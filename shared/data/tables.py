@@ -91,6 +91,7 @@ PREDICTIONS = schema(
     band=TEXT,
     overlap=REAL,
     probabilities=pa.list_(REAL),
+    kind=TEXT,
 )
 VECTORS = schema(
     path=TEXT, embryo=TEXT, frame=WHOLE, hours=REAL, focal=REAL, status=TEXT, vector=pa.list_(pa.float32())

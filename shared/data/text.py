@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nd", "n.d.", "nan", "null", "none"})
+CODES_FOR_NONE = (-1, -9, -99, -999, 99, 999, 9999)
 AMBIGUOUS = "could have a decimal mark or a thousands separator"
 
 
@@ -36,6 +37,13 @@ def comparable(text: str) -> str | float:
         if not math.isnan(value := number(text)):
             return value
     return plain(text)
+
+
+def codes_for_none(numbers: Iterable[float]) -> list[int]:
+    """Returns the numbers that would stand for "no value" in such a column, since they lie far from all the rest."""
+    rest = [it for it in numbers if it not in CODES_FOR_NONE]
+    least, most = min(rest, default=math.nan), max(rest, default=math.nan)
+    return [code for code in CODES_FOR_NONE if least >= 0 > code or (code > 0 and code > 3 * most)]
 
 
 def ambiguous_points(column: Iterable[str]) -> dict[str, str]:

@@ -6,7 +6,6 @@ With no scores, it is the baseline of the covariates alone.
 
 __lazy_modules__ = ["scipy.optimize", "scipy.special"]
 
-from collections.abc import Callable
 from typing import Literal, Self
 
 import numpy as np
@@ -17,11 +16,10 @@ from embryoflow.shared.storage.artifact import Record
 
 # Log-cosh regression; proportional odds, which for two classes is logistic regression; and softmax regression.
 Family = Literal["number", "ordered", "unordered"]
-# From the linear predictor, the intercepts and the targets, to each row's loss and its gradients by the first two.
-Loss = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 SCORE_PRIOR, COVARIATE_PRIOR = 10.0, 1.0  # the SD of a weight on a standardised input
 LEAST_SLOPE = 1e-3  # above 0, so that calibration never reverses or erases a model's order
+MOST_ROWS = 200_000  # that so few weights can use
 UNSEEN = 0.1  # imagined average embryos of each class, so that a class which no one has keeps a probability
 SHARPNESS = 4.0  # of log-cosh, in units of one over the targets' SD. It is then close to the absolute error
 
@@ -52,6 +50,7 @@ def _cross_entropy(predictor: np.ndarray, intercepts: np.ndarray, target: np.nda
     return -np.log(probabilities[true == 1].clip(1e-300)), probabilities - true, probabilities - true
 
 
+# From the linear predictor, the intercepts and the targets, to each row's loss and its gradients by the first two.
 LOSSES = {"number": _log_cosh, "ordered": _proportional_odds, "unordered": _cross_entropy}
 
 
@@ -79,6 +78,9 @@ class Calibration(Record):
 
     @classmethod
     def fit(cls, family: Family, classes: int, scores: np.ndarray, covariates: np.ndarray, target: np.ndarray) -> Self:
+        if len(target) > MOST_ROWS:
+            rows = np.random.default_rng(0).choice(len(target), MOST_ROWS, replace=False)
+            scores, covariates, target = scores[rows], covariates[rows], target[rows]
         centre = scores.mean(axis=0, dtype=float)
         spread = np.sqrt(((scores - centre) ** 2).mean(axis=(0, 2))).clip(1e-9)
         standardised = (scores - centre) / spread[:, None]

@@ -1,7 +1,6 @@
 """What is known of an embryo besides its picture, as standardised numbers. Only training patients set the scales."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from embryoflow.shared.data import sheets
-from embryoflow.shared.data.text import MISSING, comparable, number, plain
+from embryoflow.shared.data.text import MISSING, codes_for_none, comparable, plain
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.patients.parts import may_learn_from
 from embryoflow.shared.settings import as_list
@@ -17,8 +16,9 @@ from embryoflow.shared.storage.artifact import Record
 
 OOCYTE_AGE = "oocyte age"  # each source's `columns.age`, whatever its title
 FEWEST_PATIENTS = 5  # that a category, or the lack of a value, needs for a weight of its own
-FEW_VALUES = 8  # up to which numbers mixed with text are categories, such as 0, 1, 2 and 3+
-TAIL = 0.005  # of the training numbers at either end, which is clipped so that a typing error cannot decide
+FEW_VALUES = 8  # up to which numbers beside common text are categories, such as 0, 1, 2 and 3+
+FENCE = 3  # interquartile ranges, beyond which a number is clipped so that a typing error cannot decide
+BLANK = MISSING - {"none"}  # which may be a category
 
 Covariates = Annotated[
     tuple[str, ...],
@@ -36,18 +36,27 @@ class Covariate(Record):
     mean: float = 0
     deviation: float = 1
     limits: tuple[float, float] | None = None
+    codes: list[int] = []  # that stand for no value
     missing: float = 0  # the share with no value, if that has a column
 
     @property
     def width(self) -> int:
         return (len(self.categories) if self.categories else 1) + bool(self.missing)
 
+    def parse(self, values: pd.Series) -> pd.Series:
+        """Returns the categories or the numbers, and NaN where there is none."""
+        if self.categories:
+            return values
+        numbers = pd.to_numeric(values, errors="coerce").astype(float)
+        return numbers.mask(numbers.isin(self.codes))
+
     def encode(self, values: pd.Series) -> np.ndarray:
+        values = self.parse(values)
         if self.categories:
             columns = [(values == category) - share for category, share in self.categories.items()]
             columns = [column.where(values.isin(self.categories), 0) for column in columns]
         else:
-            columns = [((values.astype(float).clip(*self.limits or ()) - self.mean) / self.deviation).fillna(0)]
+            columns = [((values.clip(*self.limits or ()) - self.mean) / self.deviation).fillna(0)]
         if self.missing:
             columns.append(values.isna() - self.missing)
         return np.column_stack(columns)
@@ -64,7 +73,7 @@ def refuse_labels(names: Sequence[str], labels: Sequence[str]) -> None:
 
 def _written(name: str, labels: pd.DataFrame) -> pd.DataFrame:
     rows = labels[labels["column"] == name]
-    blank = [text for text in rows["value"].unique() if plain(text) in MISSING]
+    blank = [text for text in rows["value"].unique() if plain(text) in BLANK]
     return rows[~rows["value"].isin(blank)].set_index("embryo")
 
 
@@ -91,24 +100,38 @@ def encode(covariates: Sequence[Covariate], samples: pd.DataFrame) -> np.ndarray
     return np.column_stack([np.empty((len(samples), 0)), *(it.encode(values[it.name]) for it in covariates)])
 
 
-def _as_number(value: object) -> float:
-    with suppress(ValueError):
-        return number(str(value))
-    return np.nan
+def _common(values: pd.Series, patients: pd.Series) -> pd.Series:
+    return values[patients[values.index].groupby(values).transform("nunique") >= FEWEST_PATIENTS]
 
 
-def _fit(name: str, values: pd.Series, patients: pd.Series) -> Covariate:
-    given = values.dropna()
-    missing = values.isna().mean() if patients[values.isna()].nunique() >= FEWEST_PATIENTS else 0
-    numbers = given.map({value: _as_number(value) for value in given.unique()}).astype(float).dropna()
-    if len(numbers) == len(given) or (given.nunique() > FEW_VALUES and len(numbers) > len(given) / 4):
-        if numbers.nunique() > 1:
-            low, high = numbers.quantile([TAIL, 1 - TAIL], "nearest")
-            limits = (low, high) if low < high else (numbers.min(), numbers.max())
-            mean, deviation = numbers.clip(*limits).agg(["mean", "std"])
-            return Covariate(name=name, mean=mean, deviation=deviation, limits=limits, missing=missing)
-        given = given.head(len(given) if missing else 0).astype("str")  # a column that is filled in only for a yes
-    common = given[patients[given.index].groupby(given).transform("nunique") >= FEWEST_PATIENTS]
+def _missing_share(values: pd.Series, patients: pd.Series) -> float:
+    return values.isna().mean() if patients[values.isna()].nunique() >= FEWEST_PATIENTS else 0
+
+
+def _limits(numbers: pd.Series) -> tuple[float, float]:
+    """Returns Tukey's far fences of the distinct values, rounded outwards so that they are no patient's own."""
+    first, third = numbers.drop_duplicates().quantile([0.25, 0.75], "nearest")
+    unit, reach = 10 ** np.floor(np.log10(third - first)), FENCE * (third - first)
+    return np.floor((first - reach) / unit) * unit, np.ceil((third + reach) / unit) * unit
+
+
+def _as_number(name: str, values: pd.Series, patients: pd.Series) -> Covariate | None:
+    """Returns None if the values are categories. A stray text among numbers is left for `require_numbers` to name."""
+    numbers = Covariate(name=name).parse(values)
+    text = values[numbers.isna()].dropna()
+    if len(text) > 3 * numbers.count() or (len(_common(text, patients)) and values.nunique() <= FEW_VALUES):
+        return None
+    codes = codes_for_none(numbers.dropna().unique())
+    numbers = numbers.mask(numbers.isin(codes))
+    if numbers.nunique() < 2:
+        return Covariate(name=name, mean=numbers.mean()) if name == OOCYTE_AGE and numbers.count() else None
+    limits, missing = _limits(numbers.dropna()), _missing_share(numbers, patients)
+    mean, deviation = numbers.clip(*limits).agg(["mean", "std"])
+    return Covariate(name=name, mean=mean, deviation=deviation, limits=limits, codes=codes, missing=missing)
+
+
+def _as_categories(name: str, values: pd.Series, patients: pd.Series) -> Covariate:
+    common, missing = _common(values.dropna().astype("str"), patients), _missing_share(values, patients)
     if common.nunique() + bool(missing) < 2:
         raise EmbryoflowError(
             f'The covariate "{name}" tells the training patients apart neither as numbers nor as categories of '
@@ -119,7 +142,10 @@ def _fit(name: str, values: pd.Series, patients: pd.Series) -> Covariate:
 
 def fit_covariates(names: Sequence[str], samples: pd.DataFrame) -> list[Covariate]:
     training = samples[may_learn_from(samples["part"])].reset_index(drop=True)
-    return [_fit(name, values, training["patient"]) for name, values in values_of(training, names).items()]
+    return [
+        _as_number(name, values, training["patient"]) or _as_categories(name, values, training["patient"])
+        for name, values in values_of(training, names).items()
+    ]
 
 
 def require_numbers(covariates: Sequence[Covariate], labels: pd.DataFrame, embryos: pd.Series | pd.Index) -> None:

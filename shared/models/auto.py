@@ -16,9 +16,10 @@ class Views(NamedTuple):
 
 
 # By the most training frames.
-ON_CPU = {2_000: Views(2, 1), 20_000: Views(2, 0), 200_000: Views(1, 0), 2_000_000: Views(1, 0)}
+ON_CPU = {2_000: Views(4, 1), 20_000: Views(2, 0), 200_000: Views(1, 0), 2_000_000: Views(1, 0)}
 ON_GPU = {2_000: Views(8, 8), 20_000: Views(8, 8), 200_000: Views(4, 2), 2_000_000: Views(1, 1)}
 FEWEST_TO_FINETUNE = 2_000  # training samples, on a GPU
+MOST_TO_FINETUNE = 1_000_000  # frames, which are held in memory
 
 
 def size_class(training_frames: int) -> int:

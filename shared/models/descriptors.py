@@ -1,4 +1,4 @@
-"""A frame as one vector, for `auto`: frozen encoders at three depths, pooled over the embryo's middle and its rim."""
+"""A frame as one vector, for `auto`: frozen encoders at three depths, pooled over the embryo."""
 
 import math
 from collections.abc import Sequence
@@ -20,8 +20,7 @@ from embryoflow.shared.storage.artifact import Record
 from embryoflow.shared.training.devices import autocast, device
 
 DEPTHS = (0.5, 0.75, 1.0)  # of a network's blocks or stages
-# Radii, in half sides of a crop. In a blastocyst the middle is the cavity, and the rim the trophectoderm and the zona.
-ZONES = ((0.0, 0.55), (0.55, 0.95))
+RADIUS = 0.75  # in half sides of a crop: inside the zona, and clear of the well and of neighbours
 # Whether to flip, and by how many quarters to turn. Any first few differ as much as they can.
 VIEWS = ((False, 0), (True, 1), (False, 2), (True, 3), (False, 1), (True, 0), (False, 3), (True, 2))
 
@@ -31,30 +30,31 @@ def trunk_file(place: int) -> str:
 
 
 @cache
-def _zone_weights(height: int, width: int, place: torch.device) -> Tensor:
-    """Returns (cells, zones): each cell's share of each zone."""
+def _disc(height: int, width: int, place: torch.device) -> Tensor:
+    """Returns each cell's share of the embryo."""
     axis = (torch.arange(224, device=place) * 2 + 1) / 224 - 1
-    radius = torch.hypot(axis[:, None], axis)
-    masks = torch.stack([(radius >= inner) & (radius < outer) for inner, outer in ZONES]).float()
-    shares = F.adaptive_avg_pool2d(masks, (height, width)).flatten(1)
-    return (shares / shares.sum(dim=1, keepdim=True)).T
+    inside = torch.hypot(axis[:, None], axis) < RADIUS
+    shares = F.adaptive_avg_pool2d(inside[None].float(), (height, width)).flatten()
+    return shares / shares.sum()
 
 
 def pooled_depths(network: Any, pixels: Tensor) -> list[Tensor]:
-    """Returns (batch, channels) for each depth and zone."""
+    """Returns (batch, channels) means and SDs by depth. What lies in one place, as the ICM does, shows in the SD."""
     with autocast():
         maps = network.forward_intermediates(pixels, intermediates_only=True)
-    chosen = [maps[place] for place in sorted({math.ceil(depth * len(maps)) - 1 for depth in DEPTHS})]
-    return [
-        zone for it in chosen for zone in (it.float().flatten(2) @ _zone_weights(*it.shape[2:], it.device)).unbind(2)
-    ]
+    pooled = []
+    for place in sorted({math.ceil(depth * len(maps)) - 1 for depth in DEPTHS}):
+        cells, disc = maps[place].float().flatten(2), _disc(*maps[place].shape[2:], pixels.device)
+        mean = cells @ disc
+        pooled += [mean, ((cells - mean[..., None]).square() @ disc).sqrt()]
+    return pooled
 
 
 class EncoderPass(Record):
     backbone: str  # as the recipe names it
     architecture: Architecture
     views: int
-    widths: list[int]  # of each depth's zones
+    widths: list[int]  # of each depth's mean and SD
 
 
 def load_encoder(weights: Weights, start: Path | None, views: int) -> tuple[EncoderPass, Any]:
@@ -64,7 +64,7 @@ def load_encoder(weights: Weights, start: Path | None, views: int) -> tuple[Enco
         raise EmbryoflowError(f'timm does not give the inner layers of "{weights.backbone}". Use another encoder.')
     with torch.no_grad():
         blank = normalised(torch.zeros(1, 1, 32, 32), architecture)
-        widths = [zone.shape[1] for zone in pooled_depths(network.eval(), blank)]
+        widths = [block.shape[1] for block in pooled_depths(network.eval(), blank)]
     return EncoderPass(backbone=weights.backbone, architecture=architecture, views=views, widths=widths), network
 
 

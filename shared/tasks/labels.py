@@ -15,7 +15,7 @@ from embryoflow.shared.settings import OneOrMore, Settings
 
 GardnerPart = Literal["expansion", "icm", "te"]
 _LETTER = r"[a-d][-+]?(?:/[a-d][-+]?)?"
-GARDNER = re.compile(rf"(?P<expansion>[1-6](?:-[1-6])?) ?(?P<icm>{_LETTER}) ?(?P<te>{_LETTER})")
+GARDNER = re.compile(rf"(?P<expansion>[1-6](?:-[1-6])?) ?(?P<icm>{_LETTER})[ /]?(?P<te>{_LETTER})")
 LETTER_GRADE = re.compile(r"\d? ?([a-f][-+]?/?){1,2}")  # A, B+, A/B, AB or 4AB
 
 
@@ -32,7 +32,8 @@ class Label(Settings):
     @model_validator(mode="after")
     def _lists_are_distinct(self) -> Self:
         numbered = [[text for text in self.values if self.values[text] == it] for it in set(self.values.values())]
-        lists = (self.positive, self.negative, self.ignore, *numbered)
+        # A cell that holds only "B" may be ignored, while the B of 4AB counts.
+        lists = (self.positive, self.negative, None if self.grade else self.ignore, *numbered)
         listed = [value for values in lists for value in {plain(value) for value in values or ()}]
         if repeated := [value for value in listed if listed.count(value) > 1]:
             raise ValueError(f'"{repeated[0]}" is in more than one of positive, negative, ignore, values and classes.')
@@ -53,11 +54,14 @@ def _known(label: Label, binary: bool) -> dict[str | float, float]:
     positive, negative = label.positive or (), label.negative or ()
     if binary and not positive:
         positive, negative = ("1",), ("0",)
-    listed = dict.fromkeys(positive, 1.0) | dict.fromkeys(negative, 0.0) | dict.fromkeys(label.ignore or (), np.nan)
-    return {comparable(text): value for text, value in (listed | label.values).items()}
+    ignored = dict.fromkeys(label.ignore or (), np.nan)
+    listed = dict.fromkeys(positive, 1.0) | dict.fromkeys(negative, 0.0)
+    return {comparable(text): value for text, value in (ignored | listed | label.values).items()}
 
 
 def _read(text: str, label: Label, known: dict[str | float, float], numeric: bool) -> float:
+    if comparable(text) in map(comparable, label.ignore or ()):
+        return np.nan
     if label.grade and comparable(text) not in known and (grade := GARDNER.fullmatch(plain(text))):
         text = grade[label.grade]
     if comparable(text) in known:

@@ -186,7 +186,7 @@ def test_score_needs_the_covariates_columns_and_says_which_values_it_could_not_u
     sheet.assign(Method="IVM", Marker=np.nan).to_csv(clinic / "other.csv", index=False)
     notes = "\n".join(scored(clinic, "ploidy/auto", "other.csv").attrs["notes"])
     assert "scored without Method, since the model knows icsi, ivf and not ivm" in notes
-    assert "scored without Marker, which is empty" in notes
+    assert "scored as having no Marker" in notes
     sheet.assign(Marker="high").to_csv(clinic / "other.csv", index=False)
     with pytest.raises(EmbryoflowError, match=r'other.csv, row \d+, column "Marker": "high" is not a number'):
         scored(clinic, "ploidy/auto", "other.csv")

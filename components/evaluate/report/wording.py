@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from embryoflow.components.evaluate.stats.cohorts import cohorts
 from embryoflow.components.evaluate.stats.results import Result
 from embryoflow.shared.evaluation.baselines import of_covariates
 from embryoflow.shared.patients.parts import TEST, VALIDATION
@@ -75,6 +76,9 @@ def _added_by_the_picture(result: Result, cohort: str, model: str) -> str:
     pair = pair[(pair["model_a"] == model) & (pair["model_b"] == baseline)]
     if not names or pair.empty or model in (*result.card.outside, *result.card.without_picture):
         return ""
+    answers = dict(cohorts(result.predictions))[cohort].query("model == @baseline")
+    if answers["prediction"].nunique() == 1 and len(answers["probabilities"].dropna().map(tuple).unique()) <= 1:
+        return f"These embryos lack {listed(list(names))}, or do not differ in that."
     verdict = (
         "adds to" if baseline in verdicts(result, cohort, model).get("better than", []) else "is not shown to add to"
     )

@@ -45,7 +45,7 @@ def ridge_path(rows: Tensor, targets: Tensor) -> Tensor:
 
 
 def _scales(summaries: Tensor, widths: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """Returns a centre and a spread that standardise each feature, and give each depth, zone and window equal say."""
+    """Returns a centre and a spread that standardise each feature, and give each block of each window equal say."""
     centres, spreads = [], []
     for block in (block for window in summaries.unbind(1) for block in window.split(list(widths), dim=1)):
         (standardiser := Standardiser(block.shape[1])).fit(block)

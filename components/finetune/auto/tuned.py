@@ -24,7 +24,10 @@ FRAMES_SEEN, MOST_EPOCHS = 200_000, 20  # by each fold
 
 
 def is_worth_tuning(samples: pd.DataFrame) -> bool:
-    return device().type == "cuda" and may_learn_from(samples["part"]).sum() >= auto.FEWEST_TO_FINETUNE
+    training = frames_of(samples[may_learn_from(samples["part"])], "frames")
+    return (
+        device().type == "cuda" and len(training) >= auto.FEWEST_TO_FINETUNE and training.size <= auto.MOST_TO_FINETUNE
+    )
 
 
 def tune(step: Step[FinetuneSettings], samples: pd.DataFrame, trunks: Path, first: EncoderPass) -> list[np.ndarray]:

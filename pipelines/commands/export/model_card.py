@@ -11,6 +11,7 @@ from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.pipelines.commands.export.models import TrainedModel
 from embryoflow.pipelines.engine.runs import Run
 from embryoflow.pipelines.graph import EVIDENCE
+from embryoflow.shared.linear.covariates import FEWEST_PATIENTS
 from embryoflow.shared.models.weights import DESCRIPTION, PRETRAINED_HERE, S3D, Weights
 from embryoflow.shared.patients.parts import EXTERNAL, may_learn_from
 
@@ -68,6 +69,11 @@ def model_card(run: Run, trained: TrainedModel, metrics: pd.DataFrame) -> str:
         "The figures are means over the fold models; scoring averages those models' answers.",
         "`patients.json` holds keyed hashes of the training patients' IDs, and 1,024 bits of each of their pictures.",
     ]
+    if covariates := [covariate["name"] for covariate in description.get("covariates", ())]:
+        limits.append(
+            f"It takes {_escaped(', '.join(covariates))}. `{DESCRIPTION}` holds their scales, and the names of "
+            f"the categories that {FEWEST_PATIENTS} or more training patients share."
+        )
     used = [encoder["backbone"] for encoder in description.get("encoders", ())]
     starts = [it for it in trained.network.starts if it.backbone in used or not used]
     sections = [

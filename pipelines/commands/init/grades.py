@@ -11,8 +11,8 @@ from embryoflow.shared.tasks.labels import GARDNER
 
 WORDS = ("poor", "fair", "average", "good", "excellent")  # from the worst
 LETTER = re.compile(r"[a-d][-+]?")
-BETWEEN = re.compile(r"[a-d][-+]?/[a-d][-+]?")
 EXPANSIONS = [f"{grade}" for grade in range(1, 7)]
+EARLY = (1.0, 2.0)  # blastocysts, which are often given no letters
 
 
 def ordinal(classes: Sequence[str | list[str]]) -> list[str]:
@@ -33,10 +33,11 @@ def _letter_keys(letters: pd.Series) -> list[str]:
 
 
 def grade_keys(values: pd.Series) -> list[str] | None:
-    """Returns the keys for a column of letters or of words. A grade between two letters is left out."""
+    """Returns the keys for a column of letters or of words. The few other cells, such as A/B, are ignored."""
     spelled = values.map(plain)
     is_letter = spelled.str.fullmatch(LETTER)
-    if spelled[is_letter].str[0].nunique() > 1 and (is_letter | spelled.str.fullmatch(BETWEEN)).all():
+    is_between = spelled.str.fullmatch(f"{LETTER.pattern}/{LETTER.pattern}")
+    if spelled[is_letter].str[0].nunique() > 1 and (is_letter | is_between).mean() >= 0.9:
         return [*_letter_keys(values[is_letter]), *_ignoring(values[~is_letter])]
     if spelled.nunique() > 1 and spelled.isin(WORDS).all() and not {"fair", "average"} <= set(spelled):
         return ordinal([word for word in WORDS if word in set(spelled)])
@@ -44,7 +45,7 @@ def grade_keys(values: pd.Series) -> list[str] | None:
 
 
 def gardner_parts(values: pd.Series) -> dict[str, tuple[pd.Series, list[str]]]:
-    """Returns each part's grades and keys, if this is a column such as 4AB. An early blastocyst may have no letters."""
+    """Returns each part's grades and keys, if this is a column such as 4AB."""
     spelled = values.map(plain)
     is_whole = spelled.str.fullmatch(GARDNER)
     if is_whole.mean() < 0.25:
@@ -53,10 +54,10 @@ def gardner_parts(values: pd.Series) -> dict[str, tuple[pd.Series, list[str]]]:
     for part in parts:
         written = parts[part].where(is_whole, values)
         if part == "expansion":
-            known = written.map(comparable).isin([float(it) for it in EXPANSIONS])
+            known = parts[part].isin(EXPANSIONS) | values.map(comparable).isin(EARLY)
             keys = ordinal(EXPANSIONS)
         else:
-            known = written.map(plain).str.fullmatch(LETTER)
+            known = is_whole & written.map(plain).str.fullmatch(LETTER)
             keys = _letter_keys(written[known])
         if known.any():
             found[part] = written[known], [f'grade = "{part}"', *keys, *_ignoring(written[~known])]

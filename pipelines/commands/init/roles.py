@@ -12,6 +12,7 @@ from embryoflow.components.ingest.people.families import DATE
 from embryoflow.shared.data.text import number, plain
 from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.patients.identity import identity
+from embryoflow.shared.tasks.labels import GARDNER
 
 NONE = "none"  # the answer that no column has the role
 ROLES = ("patient", "donor", "cycle", "age")
@@ -30,7 +31,6 @@ NOT_THE_OOCYTES = (
     r"partner\w*|spouse|male|mann?|husband|paternal|father|conjoint|homme|marido|pareja|varon|sperm|男方"
     r"|embryo|blast\w*|gestation\w*|days?|hours?|group"
 )
-GRADE = r"(?i)[1-6] ?[a-d][-+]?[a-d][-+]?"
 
 
 def words(title: str) -> list[str]:
@@ -71,7 +71,9 @@ def is_dates(values: pd.Series) -> bool:
 
 def _could_be_ids(values: pd.Series) -> bool:
     measured = values.str.fullmatch(r"-?\d+[.,]\d*[1-9]\d*").mean() > 0.5
-    return len(values) > 0 and not (measured or is_dates(values) or values.str.fullmatch(GRADE).mean() > 0.5)
+    return len(values) > 0 and not (
+        measured or is_dates(values) or values.map(plain).str.fullmatch(GARDNER).mean() > 0.5
+    )
 
 
 def _could_be_patients(title: str, values: pd.Series) -> bool:

@@ -8,13 +8,13 @@ import pandas as pd
 from embryoflow.pipelines.commands.init.grades import gardner_parts, grade_keys, ordinal
 from embryoflow.pipelines.commands.init.roles import ID_WORDS, WORDS, has_word, is_dates, words
 from embryoflow.pipelines.config.toml import as_toml
-from embryoflow.shared.data.text import MISSING, number, plain
+from embryoflow.shared.data.text import MISSING, codes_for_none, number, plain
 
 MAX_CLASSES = 8
 PAIRS = [("1", "0"), ("yes", "no"), ("y", "n"), ("true", "false"), ("eup", "anu"), ("euploid", "aneuploid")]
 NOT_OUTCOMES = r"date|datum|fecha|dob|born|year|month|well|slide|dish|row|serial|barcode|phone|zip|日期"
 NOT_OUTCOMES += "|case|straw|cane|tank|embryologist|operator|doctor|incubator"
-CODES_FOR_NONE = (-1, -9, -99, -999, 99, 999, 9999)
+LETTERED = "icm|te|trophectoderm"  # grades whose numbers stand for A, B and C
 
 
 def _numbers(values: pd.Series) -> pd.Series | None:
@@ -44,7 +44,7 @@ def _is_learnable(values: pd.Series, rows: int) -> bool:
     return bool(len(values) >= min(40, rows / 2) and others >= min(8, rows // 4))
 
 
-def _keys(values: pd.Series) -> list[str] | None:
+def _keys(title: str, values: pd.Series) -> list[str] | None:
     found = set(values.map(plain)) - MISSING
     for positive, negative in PAIRS:
         if found == {positive, negative}:
@@ -53,20 +53,17 @@ def _keys(values: pd.Series) -> list[str] | None:
         return graded
     if (numbers := _numbers(values)) is None:
         return None
-    rest = numbers[~numbers.isin(CODES_FOR_NONE)]
-    codes = [
-        code for code in CODES_FOR_NONE if code in set(numbers) and (rest.min() >= 0 > code or code > 3 * rest.max())
-    ]
+    codes = [code for code in codes_for_none(numbers.unique()) if code in set(numbers)]
     kept = set(numbers) - set(codes)
-    if len(kept) <= 2 or kept <= {0, 1, 2}:  # those may be codes for yes, no and unknown
+    is_lettered = has_word(title, LETTERED) and not has_word(title, "cells?|area|size|diameter")
+    if len(kept) <= 2 or (kept <= {0, 1, 2} and not is_lettered):  # those may be codes for yes, no and unknown
         return None
     is_grade = all(it % 1 == 0 for it in kept) and max(kept) - min(kept) < MAX_CLASSES
-    keys = (
-        ordinal([f"{it:g}" for it in range(int(min(kept)), int(max(kept)) + 1)])
-        if is_grade
-        else ['kind = "regression"']
-    )
-    keys.append('better = "higher"  # or "lower": which end `score` ranks first')
+    keys, better = ['kind = "regression"'], "lower" if is_lettered and is_grade else "higher"
+    if is_grade:
+        keys = ordinal([f"{it}" for it in range(int(min(kept)), int(max(kept)) + 1)])
+        keys[-1] += '  # move any code for "not graded" to `ignore`'
+    keys.append(f'better = "{better}"  # which end `score` ranks first: "higher" or "lower"')
     return [*keys, f"ignore = {codes}  # taken to mean that there is no value"] if codes else keys
 
 
@@ -74,7 +71,7 @@ def _is_a_column(grades: pd.Series, table: pd.DataFrame) -> bool:
     return bool(table.loc[grades.index].map(plain).eq(grades.map(plain), axis=0).all().any())
 
 
-def _tasks(name: str, values: pd.Series, table: pd.DataFrame) -> dict[str, list[str]]:
+def _tasks(name: str, title: str, values: pd.Series, table: pd.DataFrame) -> dict[str, list[str]]:
     """Returns the keys of a column's task by its name, or those of a Gardner grade's three."""
     rows = len(table)
     if parts := gardner_parts(values):
@@ -83,7 +80,7 @@ def _tasks(name: str, values: pd.Series, table: pd.DataFrame) -> dict[str, list[
             for part, (grades, keys) in parts.items()
             if _is_learnable(grades, rows) and not _is_a_column(grades, table)
         }
-    keys = _keys(values)
+    keys = _keys(title, values)
     return {name: keys} if keys and _is_learnable(values, rows) else {}
 
 
@@ -96,11 +93,10 @@ def task_lines(table: pd.DataFrame, filmed: bool) -> list[str]:
         name = re.sub(r"[^a-z0-9]+", "_", " ".join(words(title.lower()))).strip("_")[:36]
         if not name or name in used:
             name = f"{name or 'task'}_{place}"
-        used.add(name)
         heading = [f"[tasks.{name}]", f"column = {as_toml(title)}"]
-        if tasks := _tasks(name, values, table):
-            for own, keys in tasks.items():
-                used.add(own)
+        if tasks := _tasks(name, title, values, table):
+            for wanted, keys in tasks.items():
+                used.add(own := f"{wanted}_{place}" if wanted in used else wanted)
                 lines += [
                     "",
                     f"[tasks.{own}]",
@@ -109,6 +105,7 @@ def task_lines(table: pd.DataFrame, filmed: bool) -> list[str]:
                     *(["hours = 110  # the frame to use"] if filmed else []),
                 ]
         elif 1 < values.nunique() <= MAX_CLASSES and not gardner_parts(values):
+            used.add(name)
             draft = [
                 f"Found in {as_toml(title)}: {as_toml(sorted(values.unique()))}. Sort them to add this task.",
                 *heading,

@@ -15,7 +15,7 @@ from embryoflow.shared.tasks.kinds.witnessing import WitnessingTask
 from embryoflow.shared.tasks.task import Task
 
 # In the order in which `compare` tries them on predictions of no stated kind.
-TaskUnion = SegmentationTask | WitnessingTask | OrdinalTask | MulticlassTask | BinaryTask | StageTask | RegressionTask
+TaskUnion = SegmentationTask | WitnessingTask | BinaryTask | StageTask | RegressionTask | OrdinalTask | MulticlassTask
 
 KINDS: dict[str, type[Task]] = {get_args(it.model_fields["kind"].annotation)[0]: it for it in get_args(TaskUnion)}
 TASK_KEYS = {key for schema in KINDS.values() for key in schema.model_fields}

@@ -32,7 +32,6 @@ class MulticlassTask(ClassTask):
         baselines={baselines.COMMONEST: baselines.commonest},
         charts=partial(confusion_chart, decide=_likeliest),
         accepts=are_places,
-        recognises=lambda rows: bool(rows["probabilities"].notna().all()),
     )
 
     def suits(self, model: Model) -> bool:

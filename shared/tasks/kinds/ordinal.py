@@ -24,12 +24,6 @@ def _expected_grade(rows: pd.DataFrame) -> np.ndarray:
     return probabilities @ np.arange(probabilities.shape[1])
 
 
-def _are_medians(rows: pd.DataFrame) -> bool:
-    return bool(
-        rows["probabilities"].notna().all() and (median_class(probabilities_of(rows)) == rows["prediction"]).all()
-    )
-
-
 class OrdinalTask(NumericTask, ClassTask):
     """A network learns the grade's place as a number, and proportional odds turn that into probabilities."""
 
@@ -43,7 +37,6 @@ class OrdinalTask(NumericTask, ClassTask):
         ranks_cycles=True,
         order=_expected_grade,
         accepts=are_places,
-        recognises=_are_medians,
     )
 
     def inferred_keys(self) -> dict[str, object]:

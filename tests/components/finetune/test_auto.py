@@ -6,10 +6,12 @@ import torch
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from embryoflow.components.finetune.auto import run
 from embryoflow.components.finetune.auto.ridge import PENALTIES, ridge_path
 from embryoflow.shared.models import auto
 from embryoflow.shared.models.weights import Weights
 from tests.simulation import auroc, cohort, predictions, trained, with_and_without_age
+from tests.support import output
 
 
 @pytest.mark.parametrize("shape", [(30, 80), (80, 30)])
@@ -70,8 +72,16 @@ def test_no_test_patients_picture_label_or_covariate_changes_any_file_of_the_mod
     assert {"model/model.json", "model/fold0.safetensors"} < set(before)
 
 
+def test_past_a_limit_of_memory_the_heads_are_fitted_to_a_sample_and_all_are_predicted(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "MOST_BYTES", 600 * 64 * 4)
+    step = trained(tmp_path, "auto", *cohort(1000, 1000, seed=0))
+    rows = output(step, "predictions").table()
+    assert (step.counts["samples fitted"], rows["embryo"].nunique()) == (600, 2000)
+    assert auroc(rows) > 0.58
+
+
 def test_more_frames_get_fewer_views_and_the_runs_own_encoder_is_always_used():
     encoders = (*auto.ENCODERS, Weights(backbone="pretrain.mae"))
     found = [auto.views_of(encoders, auto.size_class(frames), on_gpu=False) for frames in (150, 5_000, 10**7)]
-    assert found == [[2, 1, 1], [2, 0, 1], [1, 0, 1]]
+    assert found == [[4, 1, 1], [2, 0, 1], [1, 0, 1]]
     assert auto.views_of(encoders, auto.size_class(150), on_gpu=True) == [8, 8, 8]

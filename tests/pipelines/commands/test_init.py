@@ -113,7 +113,7 @@ def test_the_header_is_found_although_the_first_embryos_have_no_image(tmp_path, 
 
 
 def test_grades_become_ordinal_tasks_and_a_gardner_grade_three_that_read_every_row(tmp_path):
-    gardner = ["4AB", "3 bb", "5BA", "4A/BC", "3-4B+B", "2", "morula", "", "4AA", "5CB"]
+    gardner = ["4AB", "3 bb", "5BA", "4A/BC", "3-4B+B", "2", "morula", "", "4A/A", "5CB", "D", "B", "6"]
     columns = {
         "Embryo": NAMES,
         "Gardner": np.resize(gardner, len(NAMES)),
@@ -134,7 +134,7 @@ def test_grades_become_ordinal_tasks_and_a_gardner_grade_three_that_read_every_r
     parts = [it.task for name, it in load_recipe(tmp_path / "study.toml").tasks.items() if name.startswith("gardner")]
     read = [task.read_targets(labels, "").map(dict(enumerate(task.class_names))).reindex(gardner) for task in parts]
     assert read[0].fillna("-").str.cat([it.fillna("-") for it in read[1:]]).tolist() == [
-        *("4AB", "3BB", "5BA", "4-C", "-BB", "2--", "---", "---", "4AA", "5CB")
+        *("4AB", "3BB", "5BA", "4-C", "-BB", "2--", "---", "---", "4AA", "5CB", "---", "---", "---")
     ]
 
 
@@ -142,6 +142,18 @@ def test_a_part_of_a_gardner_grade_that_has_its_own_column_is_one_task(tmp_path)
     letters = np.resize([*"ABC"], len(NAMES))
     columns = {"Embryo": NAMES, "Grade": [f"{3 + row % 2}{it}B" for row, it in enumerate(letters)], "ICM": letters}
     assert list(init(tmp_path, columns)[1]) == ["grade_expansion", "icm"]
+
+
+def test_long_titles_get_names_of_their_own_and_a_stray_cell_is_ignored(tmp_path):
+    columns = {
+        f"Blastocyst morphology grade day {day}": np.resize(["3AB", "4BA"][::step], 120)
+        for day, step in ((5, 1), (6, -1))
+    }
+    columns |= {"TE": ["?", *np.resize([*"ABC"], 119)], "ICM": ROWS % 3}
+    _, tasks = init(tmp_path, {"Embryo": NAMES} | columns)
+    assert len(tasks) == 8
+    assert tasks["te"]["ignore"] == ["?"]
+    assert (tasks["icm"]["classes"], tasks["icm"]["better"]) == ([*"012"], "lower")
 
 
 def test_a_sheet_with_no_titles_is_refused(tmp_path):

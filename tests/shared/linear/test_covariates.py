@@ -20,10 +20,16 @@ def encoded(training, test=()):
     return encode(covariates, samples)
 
 
-def test_numbers_are_standardised_on_training_patients_and_a_typing_error_is_clipped():
-    found = encoded(BMI, ["999", "", "n/a"])[:, 0]
-    np.testing.assert_allclose([found[:TRAINING].mean(), found[:TRAINING].std(ddof=1)], [0, 1], atol=1e-9)
-    assert found[TRAINING:].tolist() == [found[TRAINING - 1], 0, 0]
+def test_numbers_are_standardised_on_training_patients_and_a_code_is_no_value():
+    found = encoded(BMI, ["30", "999", "-1", "", "n/a", "none"])[:, 0]
+    numbers = np.array(BMI, float)
+    np.testing.assert_allclose(found[:-5], (np.append(numbers, 30) - numbers.mean()) / numbers.std(ddof=1))
+    assert found[-5:].tolist() == [0] * 5
+
+
+@pytest.mark.parametrize("stray", [["2210"], ["999"] * 4, ["-1"] * 4])
+def test_a_typing_error_or_a_code_among_training_patients_leaves_the_rest_their_scale(stray):
+    assert encoded([*BMI, *stray])[:TRAINING].std() > 0.6
 
 
 def test_a_value_that_is_often_missing_gets_a_column_for_that():
@@ -42,7 +48,9 @@ def test_a_rare_or_new_category_counts_as_the_average():
     assert found[[0, 30, 40, 42]].tolist() == [[-0.25, 0.25], [0.75, -0.75], [0, 0], [0, 0]]
 
 
-@pytest.mark.parametrize(("values", "width"), [(["0", "1", "2", "3+"], 4), (["x", ""], 2), (["1", ""], 2)])
+@pytest.mark.parametrize(
+    ("values", "width"), [(["0", "1", "2", "3+"], 4), (["x", ""], 2), (["1", ""], 2), (["none", "light", ""], 3)]
+)
 def test_counts_with_a_plus_and_ticked_boxes_are_categories(values, width):
     found = encoded(values * 10)
     assert found.shape[1] == width
@@ -53,6 +61,7 @@ def test_counts_with_a_plus_and_ticked_boxes_are_categories(values, width):
     ("training", "test", "cause"),
     [
         ([*BMI, ">40"], [], 'e60, column "x": ">40" is not a number'),
+        ([*"1234567" * 6, "?"], [], 'e42, column "x": "\\?" is not a number'),
         (BMI, ["obese"], 'e60, column "x": "obese" is not a number'),
         (["IVF"] * 20, ["ICSI"], "neither as numbers nor as categories"),
         ([f"Ms {letter}" for letter in "abcdefghijkl"], [], "neither as numbers nor as categories"),
