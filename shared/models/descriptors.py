@@ -88,16 +88,21 @@ class Describer:
     def load(cls, folder: Path, passes: Sequence[EncoderPass]) -> Self:
         return cls(passes, [load_trunk(folder, place, it.architecture) for place, it in enumerate(passes)])
 
-    @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         """Maps (batch, frames, size, size) in [0, 1] to (batch, frames, width)."""
+        frames = images.flatten(0, 1)[:, None]
+        at_once = len(frames) if frames.is_cuda else 2 * torch.get_num_threads()  # larger maps are paged in afresh
+        return torch.cat([self._vectors(it) for it in frames.split(at_once)]).unflatten(0, images.shape[:2])
+
+    @torch.no_grad()
+    def _vectors(self, frames: Tensor) -> Tensor:
         vectors = []
         for encoder, network in zip(self.passes, self.networks, strict=True):
-            pixels = normalised(images.flatten(0, 1)[:, None], encoder.architecture)
+            pixels = normalised(frames, encoder.architecture)
             views = ((pixels.flip(3) if flip else pixels).rot90(turn, (2, 3)) for flip, turn in VIEWS[: encoder.views])
             pooled = [torch.cat(pooled_depths(network, view), dim=1) for view in views]
             vectors.append(torch.stack(pooled).mean(dim=0))
-        return torch.cat(vectors, dim=1).unflatten(0, images.shape[:2])
+        return torch.cat(vectors, dim=1)
 
 
 class Description(Record):

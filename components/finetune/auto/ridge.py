@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from embryoflow.shared.linear.calibration import LEAST_SLOPE
 from embryoflow.shared.models.backbone import Standardiser
 from embryoflow.shared.patients.parts import fold_of, trains
 
-PENALTIES = torch.logspace(-3, 2, 11, dtype=torch.float64)  # for rows whose mean squared length is 1
+PENALTIES = torch.logspace(-3, 2, 11, dtype=torch.float64)  # for rows of about unit length
 WINDOWS = 3  # of a clip, each of which is averaged
 
 
@@ -45,26 +47,42 @@ def ridge_path(rows: Tensor, targets: Tensor) -> Tensor:
 
 
 def _scales(summaries: Tensor, widths: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """Returns a centre and a spread that standardise each feature, and give each block of each window equal say."""
+    """Returns a centre and a spread that standardise each feature within its block, and give rows a length near 1."""
     centres, spreads = [], []
     for block in (block for window in summaries.unbind(1) for block in window.split(list(widths), dim=1)):
         (standardiser := Standardiser(block.shape[1])).fit(block)
-        length = standardiser(block).square().sum(dim=1).mean().sqrt().clamp(min=1)
         centres.append(standardiser.centre)
-        spreads.append(standardiser.spread * length)
-    return torch.cat(centres), torch.cat(spreads) * len(spreads) ** 0.5
+        spreads.append(standardiser.spread)
+    return torch.cat(centres), torch.cat(spreads) * summaries[0].numel() ** 0.5
 
 
-def _fit_fold(
-    summaries: Tensor, widths: Sequence[int], targets: Tensor, parts: pd.Series, fold: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the centre, each penalty's weights, and each penalty's squared error on the fold's own patients."""
+class FoldPath(NamedTuple):
+    """One fold's regressions, by penalty, and how they do on its validation patients."""
+
+    centre: Tensor
+    weights: Tensor
+    agreement: Tensor  # the sum of score times target
+    power: Tensor  # the sum of squared scores
+
+
+def _fit_fold(summaries: Tensor, widths: Sequence[int], targets: Tensor, parts: pd.Series, fold: int) -> FoldPath:
     training, validation = (torch.tensor(it.to_numpy()) for it in (trains(fold, parts), parts == fold_of(fold)))
-    rows, mean = summaries[training], targets[training].mean(dim=0)
+    rows, targets = summaries[training], targets - targets[training].mean(dim=0)
     centre, spread = _scales(rows, widths)
-    weights = ridge_path(rows.flatten(1).sub_(centre).div_(spread), targets[training] - mean) / spread[:, None]
-    predicted = (summaries[validation].flatten(1) - centre) @ weights + mean
-    return centre, weights, (predicted - targets[validation]).square().sum(dim=(1, 2))
+    weights = ridge_path(rows.flatten(1).sub_(centre).div_(spread), targets[training]) / spread[:, None]
+    scores = (summaries[validation].flatten(1) - centre) @ weights
+    return FoldPath(centre, weights, (scores * targets[validation]).sum(dim=(1, 2)), scores.square().sum(dim=(1, 2)))
+
+
+def _best_penalty(paths: Sequence[FoldPath]) -> tuple[int, float]:
+    """Returns the place of the penalty whose scores correlate best with the targets, and the slope that fits them.
+
+    Error would favour too weak a penalty, since it counts a shrinkage that calibration undoes.
+    """
+    agreement = torch.stack([path.agreement for path in paths]).sum(dim=0)
+    power = torch.stack([path.power for path in paths]).sum(dim=0).clamp(min=1e-20)
+    best = int((agreement / power.sqrt()).argmax())
+    return best, max(float(agreement[best] / power[best]), LEAST_SLOPE)
 
 
 def fit_heads(
@@ -76,9 +94,9 @@ def fit_heads(
     penalties = []
     for widths, (start, end) in zip(encoders, pairwise([0, *accumulate(map(sum, encoders))]), strict=True):
         fitted = [_fit_fold(summaries[..., start:end], widths, targets, parts, fold) for fold in range(folds)]
-        best = int(torch.stack([errors for _, _, errors in fitted]).sum(dim=0).argmin())
-        for head, (centre, weights, _) in zip(heads, fitted, strict=True):
-            head.centre[:, start:end] = centre.unflatten(0, (windows, -1))
-            head.weight[:, start:end] = weights[best].unflatten(0, (windows, -1)) / len(encoders)
+        best, slope = _best_penalty(fitted)
+        for head, path in zip(heads, fitted, strict=True):
+            head.centre[:, start:end] = path.centre.unflatten(0, (windows, -1))
+            head.weight[:, start:end] = path.weights[best].unflatten(0, (windows, -1)) * slope / len(encoders)
         penalties.append(float(PENALTIES[best]))
     return heads, penalties
