@@ -82,7 +82,7 @@ def with_covariates(samples: pd.DataFrame, names: Sequence[str], labels: pd.Data
     columns = []
     for name in sheet_columns(names):
         written = _written(name, labels)["value"]
-        spelled = written.map({text: str(comparable(text)) for text in written.unique()})
+        spelled = written.map({text: str(comparable(text)).rstrip(".") for text in written.unique()})
         columns.append(samples["embryo"].map(spelled).to_numpy(object, na_value=None))
     return samples.assign(covariates=np.column_stack(columns).tolist()) if columns else samples
 

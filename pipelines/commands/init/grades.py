@@ -50,7 +50,7 @@ def gardner_parts(values: pd.Series) -> dict[str, tuple[pd.Series, list[str]]]:
     is_whole = spelled.str.fullmatch(GARDNER)
     if is_whole.mean() < 0.25:
         return {}
-    parts, found = spelled.str.extract(GARDNER), {}
+    parts, found = spelled.where(is_whole).str.extract(GARDNER), {}
     for part in parts:
         written = parts[part].where(is_whole, values)
         if part == "expansion":

@@ -113,7 +113,7 @@ def test_the_header_is_found_although_the_first_embryos_have_no_image(tmp_path, 
 
 
 def test_grades_become_ordinal_tasks_and_a_gardner_grade_three_that_read_every_row(tmp_path):
-    gardner = ["4AB", "3 bb", "5BA", "4A/BC", "3-4B+B", "2", "morula", "", "4A/A", "5CB", "D", "B", "6"]
+    gardner = ["4AB", "3BA", "3 bb", "5BA", "4A/BC", "3-4B+B", "2", "4AA?", "morula", "", "4A/A", "5CB", "D", "B", "6"]
     columns = {
         "Embryo": NAMES,
         "Gardner": np.resize(gardner, len(NAMES)),
@@ -134,7 +134,7 @@ def test_grades_become_ordinal_tasks_and_a_gardner_grade_three_that_read_every_r
     parts = [it.task for name, it in load_recipe(tmp_path / "study.toml").tasks.items() if name.startswith("gardner")]
     read = [task.read_targets(labels, "").map(dict(enumerate(task.class_names))).reindex(gardner) for task in parts]
     assert read[0].fillna("-").str.cat([it.fillna("-") for it in read[1:]]).tolist() == [
-        *("4AB", "3BB", "5BA", "4-C", "-BB", "2--", "---", "---", "4AA", "5CB", "---", "---", "---")
+        *("4AB", "3BA", "3BB", "5BA", "4-C", "-BB", "2--", "---", "---", "---", "4AA", "5CB", "---", "---", "---")
     ]
 
 

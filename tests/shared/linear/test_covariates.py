@@ -40,7 +40,7 @@ def test_a_value_that_is_often_missing_gets_a_column_for_that():
 
 def test_other_spellings_give_the_same_numbers():
     np.testing.assert_array_equal(encoded([it.replace(".", ",") for it in BMI]), encoded(BMI))
-    np.testing.assert_array_equal(encoded(["IVF", "icsi ", "ivf", "ICSI"] * 5), encoded(["IVF", "ICSI"] * 10))
+    np.testing.assert_array_equal(encoded(["IVF", "icsi ", "ivf.", "ICSI"] * 5), encoded(["IVF", "ICSI"] * 10))
 
 
 def test_a_rare_or_new_category_counts_as_the_average():
