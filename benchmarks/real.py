@@ -79,11 +79,12 @@ def copies(data: Path, seed: int = 0) -> None:
             original, site = sfu_with_copies(data, folder, count, seed), api.Site(store=str(folder / ".embryoflow"))
             api.init(folder / "images", recipe := folder / "study.toml", folder / "sheet.csv")
             task = ["tasks={implantation={kind='binary', column='Outcome', positive=1, negative=0, ignore=2}}"]
+            task.append(f"models={{{RESNET}}}")
             api.check(recipe, site, task).problems.raise_any()
             run = api.run(recipe, site, task, quiet=True)
             results = api.export(run, folder / "results").parent
-            scored = (api.score(results / "models/implantation/auto", folder / "images")["status"] == "ok").sum()
-            auroc = metrics_of(run).query("cohort == 'test' and model == 'auto' and metric == 'auroc'").iloc[0]
+            scored = (api.score(results / "models/implantation/resnet18", folder / "images")["status"] == "ok").sum()
+            auroc = metrics_of(run).query("cohort == 'test' and model == 'resnet18' and metric == 'auroc'").iloc[0]
             print(f"{count} copies: AUROC {with_interval(auroc)}; {scored} scored")
             if count:
                 group = pd.read_csv(results / "split.csv", dtype="str").set_index("embryo")["group"]

@@ -1,5 +1,7 @@
 """Draws each task's samples, and guards reused weights if the pictures were read."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
 from embryoflow.components.select import reuse
@@ -10,20 +12,25 @@ from embryoflow.shared.errors import some
 from embryoflow.shared.imaging import OK
 from embryoflow.shared.tasks.frames import central_frames
 from embryoflow.shared.tasks.study import Study
+from embryoflow.shared.tasks.task import Task
 
 
-def _samples(selected: Selected) -> pd.DataFrame:
-    def described(targets: pd.Series) -> str:
-        if targets.isna().all():
-            return f"{len(targets):,}"
-        targets = targets.dropna()
-        return (
-            f"{len(targets):,} ({targets.sum():,.0f}+)"
-            if targets.isin([0, 1]).all()
-            else f"{len(targets):,} (mean {targets.mean():.3g})"
-        )
+def _described(targets: pd.Series, task: Task | None) -> str:
+    if targets.isna().all():
+        return f"{len(targets):,}"
+    targets = targets.dropna()
+    if task and task.names_its_answer:
+        counts = targets.value_counts().sort_index().items()
+        return f"{len(targets):,} ({some(f'{task.class_names[int(place)]}: {count:,}' for place, count in counts)})"
+    summary = f"{targets.sum():,.0f}+" if targets.isin([0, 1]).all() else f"mean {targets.mean():.3g}"
+    return f"{len(targets):,} ({summary})"
 
-    by_part = {name: samples.groupby("part")["target"].agg(described) for name, samples in selected.samples.items()}
+
+def _samples(selected: Selected, tasks: Mapping[str, Task]) -> pd.DataFrame:
+    by_part = {
+        name: samples.groupby("part")["target"].agg(_described, tasks.get(name))
+        for name, samples in selected.samples.items()
+    }
     return pd.DataFrame(by_part).T.fillna("0").rename_axis("Task").reset_index()
 
 
@@ -51,6 +58,6 @@ def check(step: Check[SelectSettings]) -> Outputs:
     disputed = selected.disputed(copies)
     findings.evidence += describe_disputes(disputed)
     findings.tables["Identical or copied pictures (kept in one part)"] = _copy_sets(copies, disputed)
-    findings.tables["Samples by part (+ positive)"] = _samples(selected)
+    findings.tables["Samples by part (+ positive)"] = _samples(selected, step.settings.tasks)
     findings.left_out += [(f"embryos of {task}", why, count, "") for task, why, count in selected.lost()]
     return {}

@@ -57,7 +57,7 @@ def load_encoding(model: str) -> tuple[Encode, Cropper]:
     folder = Path(model)
     if (folder / SCORING).exists():
         return _of_model(folder)
-    if folder.is_dir() or model.startswith((".", "/")):
+    if folder.is_dir() or model.startswith((".", "/")) or model.count("/") > 1:
         model = str((folder / "timm" if (folder / "timm" / TENSORS).exists() else folder).resolve())
     return _of_weights(model), Cropper(Segmenter.load(SHIPPED), Cropping(), Store("/"))
 
