@@ -1,7 +1,8 @@
 """The default model. DATA is the folder of docs/real-data.md.
 
 `grades`: SFU by the recipe that `init` writes, over five split seeds, beside a trained last block and a ridge probe.
-`cost`: that study's CPU time, with one more task, and by an earlier checkout with its own `init`. Linux only.
+`cost`: that study's CPU time, and that of an earlier checkout with its own `init`. Linux only.
+`further`: what a further task adds, as a twentieth of what twenty do, since one is lost in the noise.
 `age`: image and age together, in simulation. `scale`: the heads on simulated vectors of 100,000 embryos.
 """
 
@@ -28,13 +29,14 @@ from tests import simulation
 
 app = typer.Typer()
 WORK = Path(".embryoflow/grades").resolve()  # kept, so that another seed or setting reuses the crops and features
+HERE = Path(__file__).parents[1]
 SHEET = "sfu/MasterlistAug30-2017.xlsx"
 PLACES = {
     "expansion": ("Expansion", "{2=0, 3=1, 4=2}"),
     "icm": ("ICM", "{A=0, B=1, C=2}"),
     "te": ("TE", "{A=0, B=1, C=2}"),
 }
-FURTHER = "tasks.implantation={kind='binary', column='Outcome', positive=1, negative=0, ignore=2}"
+FURTHER = "{kind='binary', column='Outcome', positive=1, negative=0, ignore=2}"
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -112,11 +114,16 @@ def study_cost(data: Path, checkout: Path, *overrides: str) -> float:
 
 @app.command()
 def cost(data: Path, earlier: Path) -> None:
-    data, here = data.resolve(), Path(__file__).parents[1]
-    turns = [(study_cost(data, here), study_cost(data, here, "--set", FURTHER)) for _ in range(3)]
-    (ours, further), before = np.median(turns, axis=0), study_cost(data, earlier)
-    print(f"CPU seconds: {ours:.1f}; with a fourth task {further:.1f}; the earlier checkout {before:.1f}")
-    print(f"Each turn: {np.round(turns, 1).tolist()}\nratio={before / ours:.2f}")
+    ours, before = [study_cost(data.resolve(), HERE) for _ in range(3)], study_cost(data.resolve(), earlier)
+    print(f"CPU seconds: {np.round(ours, 1).tolist()}; the earlier checkout {before:.1f}")
+    print(f"ratio={before / np.median(ours):.2f}")
+
+
+@app.command()
+def further(data: Path) -> None:
+    tasks = [f"--set=tasks.further{number}={FURTHER}" for number in range(20)]
+    added = [(study_cost(data.resolve(), HERE, *tasks) - study_cost(data.resolve(), HERE)) / 20 for _ in range(2)]
+    print(f"CPU seconds a task: {np.round(added, 1).tolist()}")
 
 
 @app.command()
