@@ -77,11 +77,13 @@ def _fit_fold(summaries: Tensor, widths: Sequence[int], targets: Tensor, parts: 
 def _best_penalty(paths: Sequence[FoldPath]) -> tuple[int, float]:
     """Returns the place of the penalty whose scores correlate best with the targets, and the slope that fits them.
 
-    Error would favour too weak a penalty, since it counts a shrinkage that calibration undoes.
+    Error counts a shrinkage that calibration undoes, so its choice is only the weakest that may be taken. Among
+    weaker ones, noise alone would find a correlation.
     """
     agreement = torch.stack([path.agreement for path in paths]).sum(dim=0)
     power = torch.stack([path.power for path in paths]).sum(dim=0).clamp(min=1e-20)
-    best = int((agreement / power.sqrt()).argmax())
+    weakest = int((power - 2 * agreement).argmin())
+    best = weakest + int((agreement / power.sqrt())[weakest:].argmax())
     return best, max(float(agreement[best] / power[best]), LEAST_SLOPE)
 
 

@@ -54,8 +54,10 @@ def test_shuffled_labels_give_chance_on_test_and_on_validation_patients(tmp_path
     for seed in range(6):
         samples, vectors = cohort(300, 1000, seed, width=400)
         samples["target"] = np.random.default_rng(seed).permutation(samples["target"])
-        rows = predictions(tmp_path / str(seed), "auto", samples, vectors, age=True)
-        found.append([auroc(rows), auroc(rows.query("part == 'validation'").assign(part="test"))])
+        rows = predictions(tmp_path / str(seed), "auto", samples, vectors)
+        with_age = predictions(tmp_path / f"{seed} with age", "auto", samples, vectors, age=True)
+        # A covariate's weight is fitted to the validation labels themselves, so only its test figure is fair.
+        found.append([auroc(rows), auroc(rows.query("part == 'validation'").assign(part="test")), auroc(with_age)])
     assert np.mean(found, axis=0) == pytest.approx(0.5, abs=0.04)
 
 

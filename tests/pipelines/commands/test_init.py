@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from embryoflow.pipelines import api
+from embryoflow.pipelines.commands.check import steps
 from embryoflow.pipelines.config.recipe import load_recipe
 from embryoflow.shared.errors import EmbryoflowError
 from tests.support import OFFLINE, command, write
@@ -100,7 +101,8 @@ def test_where_it_cannot_tell_it_names_the_candidates_and_takes_the_answer(tmp_p
 
 
 @pytest.mark.parametrize("above", ["", "Our embryos\n\n", "Embryo,,\n", "Exported,2024-03-01,by the lab\n"])
-def test_the_header_is_found_although_the_first_embryos_have_no_image(tmp_path, above):
+def test_the_header_is_found_although_the_first_embryos_have_no_image(tmp_path, above, monkeypatch):
+    monkeypatch.setattr(steps, "network_problems", lambda *_: [])  # which imports torch anew each time
     columns = {
         "Embryo": NAMES,
         "Patient": [f"W{it}" for it in WOMAN],

@@ -63,6 +63,9 @@ def test_nothing_of_a_test_patient_reaches_a_step_that_learns(study, tmp_path, m
     ]
     shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns(".embryoflow"))
     monkeypatch.chdir(tmp_path / "copy")
+    for path in Path("north/images").glob("*/*"):
+        if float(path.name.split("_")[1].rstrip("h")) < 96:  # Erlich's segmenter is slow to crop with
+            path.unlink()
     before = run_in_process("study.toml", overrides=overrides)
     hidden = table(before, "split", "split").query("part == 'test'")["embryo"]
     for seed, path in enumerate(path for embryo in hidden for path in Path("north/images", embryo).iterdir()):

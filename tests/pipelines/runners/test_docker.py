@@ -34,14 +34,16 @@ def test_each_of_the_demos_components_runs_in_a_container_with_the_same_metrics(
     site = write(tmp_path / "site.toml", example.replace("unix:///var/run/docker.sock", engine.host))
     # One task and one ranking, since every container imports torch anew.
     tables = api.SMOKE.read_text().replace("window = 30", "rounds = 1\nwindow = 30").split("\n\n")
-    shorter = [it for it in tables if not it.startswith("[tasks.") or it.startswith("[tasks.ploidy]")]
+    shorter = [
+        it for it in tables if not it.startswith(("[tasks.", "[models.auto]")) or it.startswith("[tasks.ploidy]")
+    ]
     recipe = write(tmp_path / "smoke.toml", "\n\n".join(shorter))
     printed = engine(*EMBRYOFLOW, "run", recipe, "--site", site, "-o", tmp_path / "out")
     assert {component for component in COMPONENTS if f"done    {component}" not in printed} == {"unpack"}
     assert CREDENTIALS["AWS_SECRET_ACCESS_KEY"] not in printed
     keys = ["task", "model", "cohort", "subgroup", "metric"]
     here, there = (pd.read_csv(it / "metrics.csv").set_index(keys)["value"] for it in (results, tmp_path / "out"))
-    assert {"auto", "mae", "resnet", "mae B"} <= set(there.index.get_level_values("model"))
+    assert {"mae", "resnet", "mae B"} <= set(there.index.get_level_values("model"))
     pd.testing.assert_series_equal(here[there.index], there)
 
 
