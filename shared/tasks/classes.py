@@ -61,7 +61,11 @@ class ClassTask(LabelledTask):
         places = [(name, place) for place, names in enumerate(self.classes) for name in names]
         if repeated := [name for name, place in places if dict(places)[name] != place]:
             raise ValueError(f'"{repeated[0]}" is in `classes` twice.')
-        return Label(column=self.column, ignore=self.ignore, grade=self.grade, values=dict(places))
+        label = Label(
+            column=self.column, ignore=None if self.grade else self.ignore, grade=self.grade, values=dict(places)
+        )
+        # With `grade`, a class may be ignored too: a cell that holds only "B" is left out, and the B of 4AB counts.
+        return label.model_copy(update={"ignore": self.ignore})
 
     def read_targets(self, labels: pd.DataFrame, where: str) -> pd.Series:
         return read_label(self.label(), labels, where, lists="`classes`")

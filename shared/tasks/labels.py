@@ -32,8 +32,7 @@ class Label(Settings):
     @model_validator(mode="after")
     def _lists_are_distinct(self) -> Self:
         numbered = [[text for text in self.values if self.values[text] == it] for it in set(self.values.values())]
-        # A cell that holds only "B" may be ignored, while the B of 4AB counts.
-        lists = (self.positive, self.negative, None if self.grade else self.ignore, *numbered)
+        lists = (self.positive, self.negative, self.ignore, *numbered)
         listed = [value for values in lists for value in {plain(value) for value in values or ()}]
         if repeated := [value for value in listed if listed.count(value) > 1]:
             raise ValueError(f'"{repeated[0]}" is in more than one of positive, negative, ignore, values and classes.')
