@@ -97,7 +97,7 @@ WITHOUT_STORE = ("init", "compile", "crop", "score", "compare")
 def write_study(folder: Path, patients: int) -> float:
     """One clinic as frames and one as videos. Returns the seconds that the toy took."""
     folder.mkdir()
-    drawn = run_recipe(api.SMOKE, folder / "toy", [f"toy={{patients={patients}, seed=11, size=200}}"], "toy")
+    drawn = run_recipe(api.SMOKE, folder / "toy", [f"toy={{patients={patients}, embryos=3, seed=11, size=200}}"], "toy")
     export = Path(drawn.store.locate(drawn.artifact(("toy",), "export").location))
     (export / "north").rename(folder / "north")
     (folder / "films").mkdir()

@@ -27,9 +27,9 @@ PATHS = {
 }
 
 
-def film(settings: ToySettings, clinic: str, embryo: Embryo) -> dict[str, bytes]:
-    random = np.random.default_rng(embryo.seed)
-    scene = Scene(
+def scene_of(clinic: str, random: np.random.Generator) -> Scene:
+    """Draws how one well is lit and seen, which stays so throughout its film."""
+    return Scene(
         stretch=random.lognormal(0, 0.04),
         turn=random.uniform(0, 2 * np.pi),
         rim_glow=random.uniform(0.5, 1.5),
@@ -37,6 +37,11 @@ def film(settings: ToySettings, clinic: str, embryo: Embryo) -> dict[str, bytes]
         uneven=random.uniform(0.05, 0.3),
         relief=random.uniform(0.5, 1),
     )
+
+
+def film(settings: ToySettings, clinic: str, embryo: Embryo) -> dict[str, bytes]:
+    random = np.random.default_rng(embryo.seed)
+    scene = scene_of(clinic, random)
     place, taken_out = complex(*random.uniform(-0.07, 0.07, 2)), random.random() < TAKEN_OUT
     files = {}
     for frame, hours in enumerate(HOURS, 1):
