@@ -15,6 +15,7 @@ PRESETS: dict[str, dict[str, object]] = {
     "vgg16_unet": {"backbone": "vgg16.tv_in1k"},
     "medsam": {"backbone": "wanglab/medsam-vit-base", "head": "medsam"},
     "s3d": {"backbone": "s3d", "view": "clip"},
+    "movinet": {"backbone": "movinet", "view": "clip"},
     "age": {"backbone": "age"},
     "erlich": {"backbone": "resnet50.tv_in1k", "size": 256, "blocks": "all"},
 }

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.models import encoders
-from embryoflow.shared.models.encoders import Architecture, read_tensors
-from embryoflow.shared.models.weights import S3D, TRUNK, Model, View
+from embryoflow.shared.models.encoders import VIDEO_NETWORKS, Architecture, read_tensors
+from embryoflow.shared.models.weights import TRUNK, Model, View
 from embryoflow.shared.settings import Blocks
 from embryoflow.shared.training.devices import autocast, device, unfuse_attention
 
@@ -122,8 +122,11 @@ class Backbone(nn.Module):
         """Cuts the network. `split` says whether the top blocks run apart; by default, if the halves make the whole."""
         super().__init__()
         self.architecture, self.blocks, self.view, self.turns = architecture, blocks, view, turns
-        if (view == "clip") != (architecture.name == S3D):
-            raise EmbryoflowError(f'view = "clip" and backbone = "{S3D}", the one video network, go only together.')
+        if (view == "clip") != (architecture.name in VIDEO_NETWORKS):
+            raise EmbryoflowError(
+                f'view = "clip" and a video network ({" or ".join(VIDEO_NETWORKS)}) go only together. '
+                f'This model has view = "{view}", and its backbone is {architecture.name}.'
+            )
         weight = next(network.eval().parameters())
         seeded = torch.Generator().manual_seed(0)
         noise = torch.rand(1, 16 if view == "clip" else 1, 32, 32, generator=seeded, device="cpu")

@@ -17,32 +17,17 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torchvision.models.video import S3D_Weights, s3d
 
 from embryoflow.shared.data.text import strip_prefix
 from embryoflow.shared.errors import EmbryoflowError, some, suggest
 from embryoflow.shared.models import huggingface
-from embryoflow.shared.models.weights import AGE, CONFIG, S3D, TENSORS, Weights
+from embryoflow.shared.models.video.movinet import MoViNet
+from embryoflow.shared.models.video.s3d import S3d
+from embryoflow.shared.models.weights import AGE, CONFIG, CONVERT_MOVINET, MOVINET, S3D, TENSORS, Weights
 from embryoflow.shared.storage.artifact import Record
 
 PREPROCESSOR = "preprocessor_config.json"
-
-
-class S3d(nn.Module):
-    """torchvision's video network, in the shape of a timm one."""
-
-    num_features = 1024
-
-    def __init__(self, kinetics: bool = False) -> None:
-        super().__init__()
-        try:
-            self.features = s3d(weights=S3D_Weights.KINETICS400_V1 if kinetics else None).features
-        except OSError as error:
-            raise EmbryoflowError(f"S3D's Kinetics weights could not be had from torchvision: {error}.") from error
-        _avoid_faulty_cpu_kernels(self)
-
-    def forward_features(self, clips: Tensor) -> Tensor:
-        return self.features(clips)
+VIDEO_NETWORKS: dict[str, type[S3d | MoViNet]] = {S3D: S3d, MOVINET: MoViNet}
 
 
 class _Undrawn(TorchFunctionMode):
@@ -66,8 +51,10 @@ class Architecture(Record):
 
     def build(self, folder: Path | None = None, blank: bool = False) -> Any:
         """Builds the network without its classifier: from a timm folder, at random, or `blank` for weights to come."""
-        if self.name in (AGE, S3D):
-            return S3d() if self.name == S3D else nn.Identity()
+        if self.name == AGE:
+            return nn.Identity()
+        if self.name in VIDEO_NETWORKS:
+            return _avoid_faulty_cpu_kernels(VIDEO_NETWORKS[self.name]())
         name = f"local-dir:{folder}" if folder else self.name
         undrawn = (folder or blank) and timm.models.is_model_in_modules(self.name, ["vision_transformer"])
         args: dict[str, Any] = self.args | ({"weight_init": "skip"} if undrawn else {})
@@ -76,8 +63,7 @@ class Architecture(Record):
         for parameter in network.parameters() if undrawn and blank else ():
             nn.init.zeros_(parameter)
         set_layer_norm_eps(network, self.layer_norm_eps)
-        _avoid_faulty_cpu_kernels(network)
-        return network
+        return _avoid_faulty_cpu_kernels(network)
 
     def save(self, state: Mapping[str, Tensor], folder: Path) -> None:
         feeding = {"input_size": [3, self.size, self.size], "mean": self.mean, "std": self.std, "num_classes": 0}
@@ -99,7 +85,7 @@ class _Float32Conv3d(nn.Conv3d):
             return super().forward(input.float())
 
 
-def _avoid_faulty_cpu_kernels(network: Any) -> None:
+def _avoid_faulty_cpu_kernels(network: Any) -> Any:
     """Rewrites the two kinds of convolution whose backward pass torch gets wrong on a CPU.
 
     A strided 1x1 convolution of under 16 channels (RepVGG, FastViT) corrupts memory in the channels-last format, so
@@ -112,6 +98,7 @@ def _avoid_faulty_cpu_kernels(network: Any) -> None:
         if strided and layer.in_channels < 16 and layer.padding == (0, 0):
             layer.register_forward_pre_hook(partial(_subsample, layer.stride))
             layer.stride = (1, 1)
+    return network
 
 
 def save_folder(config: Mapping[str, Any], state: Mapping[str, Tensor], folder: Path) -> None:
@@ -228,6 +215,8 @@ def describe(weights: Weights, folder: Path | None) -> Architecture:
     if not isinstance(name, str):
         where = Path(folder or "", CONFIG)
         raise EmbryoflowError(f"{where} is not in timm's format, nor a ViTMAE's or a DINOv2's.")
+    if name in VIDEO_NETWORKS:
+        raise EmbryoflowError(f'"{weights.backbone}" is a video network, and no encoder of single pictures.')
     if not timm.is_model(name):
         raise EmbryoflowError(f'timm has no network "{name}". {suggest(name, timm.list_models())}')
     current = timm.models.get_deprecated_models().get(name) or name
@@ -239,13 +228,40 @@ def describe(weights: Weights, folder: Path | None) -> Architecture:
     return Architecture(name=name, args=args, size=size, mean=feeding["mean"], std=feeding["std"], layer_norm_eps=eps)
 
 
+def _load_converted(network: Any, folder: Path) -> None:
+    """Loads weights from TensorFlow, and refuses them unless they give its features for the clip saved with them."""
+    state = read_tensors(folder / TENSORS)
+    clip, expected = state.pop("example.clip", None), state.pop("example.features", None)
+    load_whole(network, state, folder)
+    if clip is None or expected is None:
+        raise EmbryoflowError(f"{folder / TENSORS} has no example of TensorFlow's output. {CONVERT_MOVINET}")
+    with torch.no_grad():
+        found = network.eval().forward_features(clip).mean(dim=(0, 2, 3, 4))
+    difference = float((found - expected).norm() / expected.norm())
+    if not difference < 1e-3:
+        raise EmbryoflowError(
+            f"The weights in {folder} do not give the output that TensorFlow gave with them "
+            f"(relative difference {difference:.2g}). {CONVERT_MOVINET}"
+        )
+
+
+def _load_video(name: str, weights: Weights, folder: Path | None) -> tuple[Architecture, Any]:
+    usual = VIDEO_NETWORKS[name]
+    architecture = Architecture(name=name, args={}, size=weights.size or usual.size, mean=usual.mean, std=usual.std)
+    if weights.backbone == S3D and weights.pretrained:
+        return architecture, _avoid_faulty_cpu_kernels(S3d(kinetics=True))
+    network = architecture.build()
+    if folder:
+        _load_converted(network, folder)
+    return architecture, network
+
+
 def load(weights: Weights, folder: Path | None) -> tuple[Architecture, Any]:
     if weights.backbone == AGE:
         return Architecture(name=AGE, args={}, size=1), nn.Identity()
-    if weights.backbone == S3D:
-        feeding = S3D_Weights.KINETICS400_V1.transforms()
-        video = Architecture(name=S3D, args={}, size=weights.size or 224, mean=feeding.mean, std=feeding.std)
-        return video, S3d(weights.pretrained)
+    name = read_config(folder).get("architecture") if folder else weights.backbone
+    if isinstance(name, str) and name in VIDEO_NETWORKS:
+        return _load_video(name, weights, folder)
     architecture = describe(weights, folder)
     if folder is None or read_config(folder).get("model_type") not in huggingface.MODEL_TYPES:
         try:

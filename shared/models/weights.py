@@ -20,11 +20,15 @@ from embryoflow.shared.settings import OneOrMore, Settings
 CONFIG, TENSORS, CARD = "config.json", "model.safetensors", "README.md"
 PICKLE = "pytorch_model.bin"  # what older repositories have in place of TENSORS
 DESCRIPTION, TRUNK = "model.json", "trunk.safetensors"  # of a finished model
-AGE, S3D = "age", "s3d"  # networks that no hub holds
+AGE, S3D, MOVINET = "age", "s3d", "movinet"  # networks that no hub holds
 AUTO = "auto"  # the model that configures itself
 CROP_SIDE = 224  # at which it gives a crop to an encoder that is named and no more
 PRETRAINED_HERE = "pretrain."  # followed by the name of one of the recipe's pretrainings
 PUBLISHERS = ("timm/", "facebook/")  # whose weights embryoflow did not train
+CONVERT_MOVINET = (
+    f"Convert TensorFlow's checkpoint movinet_a0_base with {Path(__file__).parent / 'video' / 'convert_movinet.py'}, "
+    "whose first lines say how, and give the folder that it writes as `backbone`."
+)
 
 View = Literal["frames", "planes", "clip"]  # frames one by one, three planes as colours, or a video at once
 
@@ -66,8 +70,15 @@ class Model(Weights):
 
 def find(name: str) -> Path:
     """Returns the folder that holds the weights, downloaded once if `name` is not a folder."""
+    if name == MOVINET:
+        raise EmbryoflowError(
+            f'There is no folder "{MOVINET}" of converted weights beside the recipe. {CONVERT_MOVINET} '
+            "`pretrained = false` starts from random weights."
+        )
     if Path(name).is_absolute():
         if not (Path(name) / TENSORS).is_file():
+            if (Path(name) / "checkpoint").is_file():
+                raise EmbryoflowError(f"{name} is in TensorFlow's format, which is not read. {CONVERT_MOVINET}")
             raise EmbryoflowError(f"{name} has no {TENSORS}. Weights are read from safetensors files only.")
         return Path(name)
     repository = name if "/" in name else f"timm/{name}"

@@ -59,7 +59,7 @@ def tried(monkeypatch):
         (["models.m.backbone=inception_v3", "models.m.size=32"], "models.m", "Remove `size`"),
         (["models.m.args={depht=2}"], "models.m", "without `args`"),
         (["models.m.size=32", "tasks.t.saliency=2"], "models.m", "`saliency` needs a feature map"),
-        (["models.m.view=clip", "tasks.t.video=[96, 112]"], "models.m", "the one video network"),
+        (["models.m.view=clip", "tasks.t.video=[96, 112]"], "models.m", "go only together"),
         ([*CLIP, "tasks.t.length=3"], "models.m", "`length` of 16"),
         (
             ["tasks.t={kind='components'}", "models.m.backbone=test_vit_relpos", "models.m.args={x=1}"],
