@@ -65,6 +65,7 @@ def preset_cases():
     femi = load_recipe(RECIPES / "femi.toml")
     tasks = {
         "s3d": "ploidy_video_age",
+        "movinet": "ploidy_video_age",
         "embryovision": "stage",
         "vgg16_unet": "components",
         "medsam": "components",
