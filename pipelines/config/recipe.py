@@ -26,7 +26,8 @@ def _anchor_paths(data: dict[str, Any], folder: Path) -> None:
     for table in (*models, *encoders, *data.get("pretrain", {}).values(), data.get("segment", {})):
         for key in table.keys() & {"backbone", "weights"}:
             name = table[key]
-            if name.startswith((".", "~")) or (folder / name / "model.safetensors").is_file():
+            is_there = table.get("pretrained", True) and (folder / name / "model.safetensors").is_file()
+            if name.startswith((".", "~")) or is_there:
                 table[key] = resolve_path(name, folder)
 
 
