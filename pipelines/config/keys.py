@@ -6,7 +6,7 @@ from typing import Any
 from embryoflow.components.pretrain.spec import PretrainSettings
 from embryoflow.components.segment.spec import SegmentSettings
 from embryoflow.pipelines.config.schema import ModelEntry, Recipe, RoundsEntry, TaskEntry
-from embryoflow.shared.models.weights import AGE, AUTO, PRETRAINED_HERE, S3D
+from embryoflow.shared.models.weights import AGE, AUTO, PRETRAINED_HERE
 from embryoflow.shared.settings import Blocks, Rule, Search
 from embryoflow.shared.tasks.kinds import KINDS, TASK_KEYS
 
@@ -64,7 +64,7 @@ def _model_rules(recipe: Recipe, name: str, model: ModelEntry) -> list[Rule]:
         ("encoders", model.backbone == AUTO, "to the model `auto`"),
         ("pretrained size args blocks view turns", model.backbone != AGE, "to a model that sees images"),
         ("size args", model.head != "medsam", "outside MedSAM, whose checkpoint fixes it"),
-        ("args", model.backbone != S3D, "to a timm network"),
+        ("args", model.view != "clip", "to a timm network"),
         ("pretrained", model.pretrained or not made_here, "to weights from outside the run"),
         ("blocks", bool(cuts) or unused or model.blocks == ("all",), "outside tasks that train all blocks"),
         ("blocks", not rounds or len(model.blocks or ()) < 2, "as one value to a model of rounds, which have no grid"),
