@@ -5,11 +5,26 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 
 def sem(values: np.ndarray) -> float:
     return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else np.nan
+
+
+def studentized_range_tail(ranges: np.ndarray, groups: int, freedom: int) -> np.ndarray:
+    """Returns `scipy.stats.studentized_range.sf`, which takes 10 ms a value, for all values on one grid.
+
+    The integrals are over the largest of the groups' normal means, and the logarithm of the estimated deviation.
+    Both integrands are smooth and vanish at the ends, so plain sums converge fast.
+    """
+    largest = np.linspace(-8, 8, 81)
+    chi = np.geomspace(*np.sqrt(special.chdtri(freedom, [1 - 1e-12, 1e-12])), 100)
+    widths = np.multiply.outer(ranges, chi / np.sqrt(freedom))
+    below = special.ndtr(largest)
+    near = below - special.ndtr(largest - widths[..., None])
+    wider = (below ** (groups - 1) - near ** (groups - 1)) @ special.softmax(-(largest**2) / 2) * groups
+    return np.minimum(wider @ special.softmax(freedom * np.log(chi) - chi**2 / 2), 1)
 
 
 def anova_and_tukey(folds: Sequence[np.ndarray]) -> tuple[float, np.ndarray]:
@@ -22,9 +37,8 @@ def anova_and_tukey(folds: Sequence[np.ndarray]) -> tuple[float, np.ndarray]:
     first, second = np.triu_indices(len(folds), 1)
     ranges = np.abs(means[first] - means[second]) / np.sqrt(within / 2 * (1 / sizes[first] + 1 / sizes[second]))
     tukey = np.ones((len(folds), len(folds)))
-    with warnings.catch_warnings(action="ignore"):  # of lost precision, far out in the tail
-        # scipy.stats.tukey_hsd would integrate each pair twice.
-        tukey[first, second] = tukey[second, first] = stats.studentized_range.sf(ranges, len(folds), freedom)
+    tukey[first, second] = tukey[second, first] = studentized_range_tail(ranges, len(folds), freedom)
+    with warnings.catch_warnings(action="ignore"):  # of lost precision, where a model's folds are nearly equal
         return float(stats.f_oneway(*folds).pvalue), tukey
 
 
@@ -79,15 +93,19 @@ def delong(target: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
     return float(2 * stats.norm.sf(abs(gaps[0].mean()) / np.sqrt(variance))) if variance > 0 else np.nan
 
 
-def best_threshold(target: np.ndarray, score: np.ndarray, by: str = "errors") -> float:
-    """Finds the lowest score to call positive: for the fewest errors (Erlich et al., eq. 8), or the best F1."""
+def best_threshold(target: np.ndarray, score: np.ndarray, by: str = "rates") -> float:
+    """Finds the lowest score to call positive: for the least FPR + FNR (Erlich et al., eq. 8), or the best F1.
+
+    The paper's sentence says rates, and its equation counts. With few positives, counts would call nobody positive.
+    """
     if len(np.unique(target)) < 2:
         return np.nan
     candidates, level = np.unique(score, return_inverse=True)
     found, false = (np.bincount(level, amount)[::-1].cumsum()[::-1] for amount in (target, 1 - target))
+    positives, negatives = found[0], false[0]
     if by == "f1":
-        return float(candidates[np.argmax(found / (found + false + target.sum()))])
-    return float(np.append(candidates, np.inf)[np.argmin(np.append(false - found, 0))])
+        return float(candidates[np.argmax(found / (found + false + positives))])
+    return float(candidates[np.argmin(false * positives - found * negatives)])  # in whole numbers, so that ties are exact
 
 
 class OperatingPoint(NamedTuple):

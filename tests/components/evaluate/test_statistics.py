@@ -58,6 +58,13 @@ def test_anova_tukey_sem_and_holm_match_statsmodels_and_scipy():
     assert statistics.holm(np.append(np.nan, p_values))[1:] == pytest.approx(multipletests(p_values, method="holm")[1])
 
 
+@pytest.mark.parametrize(("groups", "freedom"), [(2, 2), (3, 9), (12, 36), (30, 30), (20, 400)])
+def test_the_studentized_range_matches_scipy(groups, freedom):
+    ranges = np.array([0, 0.5, 3, 5, 9, 40])
+    expected = stats.studentized_range.sf(ranges, groups, freedom)
+    assert statistics.studentized_range_tail(ranges, groups, freedom) == pytest.approx(expected, rel=1e-5, abs=1e-9)
+
+
 def test_delong_matches_a_hand_worked_case():
     # AUROC 1 against 2/3. The positives' placements differ by 0, 1/2, 1/2 and the negatives' by 0, 2/3,
     # so the variance is (1/12) / 3 + (2/9) / 2 = 5/36.
@@ -69,7 +76,14 @@ def test_equation_8_by_hand():
     target, score = np.array([0, 1, 0, 0, 1, 1, 0, 1, 1.0]), np.arange(9.0)
     threshold = statistics.best_threshold(target, score)
     assert statistics.operating_point(target, score, threshold)[:6] == pytest.approx((4, 1, 1, 7 / 9, 4 / 5, 3 / 4))
-    assert statistics.best_threshold(np.array([1, 0, 0.0]), np.arange(3.0)) == np.inf
+
+
+def test_equation_8_weighs_rates_so_that_rare_positives_are_still_called():
+    random = np.random.default_rng(0)
+    target = (random.random(2000) < 0.17).astype(float)
+    grade = (0.66 * target + random.normal(3, size=2000)).round().clip(1, 5)
+    false, true, thresholds = reference.roc_curve(target, grade)
+    assert statistics.best_threshold(target, grade) == thresholds[np.argmax(true - false)] == 4
 
 
 def test_table_4s_t_test_matches_scipy():
