@@ -50,7 +50,7 @@ def simulate(studies: int, fold_noise: float) -> str:
     for seed in range(studies):
         result = evaluate_task("t", ReportedTask(kind="binary"), equally_good(3, 400, fold_noise, seed), 500)
         pairs, models = (
-            result.comparisons.query("metric == 'auroc' and model_b != 'chance'"),
+            result.pairs("test").query("model_b != 'chance'"),
             result.overall("test").drop("chance"),
         )
         covered = ((models["low"] <= truth) & (truth <= models["high"])).mean()

@@ -9,7 +9,7 @@ from typing import Any
 from embryoflow import components
 from embryoflow.components.crop.spec import CropSettings
 from embryoflow.components.embed.spec import EmbedSettings
-from embryoflow.components.evaluate.spec import ROUNDS, EvaluateSettings, ReportedTask
+from embryoflow.components.evaluate.spec import ROUNDS, EvaluateSettings, ReportedTask, pretraining_shares
 from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.components.ingest.spec import IngestSettings
 from embryoflow.components.rank.spec import Ranking, RankSettings
@@ -235,11 +235,19 @@ class _Builder:
                 stages=entry.task.class_names,
                 covariates=entry.covariate_names,
                 without_picture=tuple(it for it, model in recipe.models_of(entry).items() if model.backbone == AGE),
+                pretraining_shares=pretraining_shares(recipe.models_of(entry), recipe.pretrain),
             )
             for name, entry in recipe.tasks.items()
         }
         for name, rounds in recipe.rounds.items():
-            cards[name] = ReportedTask(kind=ROUNDS, covariates=rounds.covariates, outside=tuple(rounds.scores))
+            cards[name] = ReportedTask(
+                kind=ROUNDS,
+                covariates=rounds.covariates,
+                outside=tuple(rounds.scores),
+                embryologists=tuple(it for it, score in rounds.scores.items() if score.embryologist),
+                given_at={it: score.hours for it, score in rounds.scores.items() if score.hours is not None},
+            )
+            self.reported[f"outcomes/{name}"] = link("select", f"outcomes-{name}")
         settings = EvaluateSettings(
             title=recipe.name,
             tasks=cards,

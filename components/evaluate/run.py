@@ -4,6 +4,7 @@ import pandas as pd
 
 from embryoflow.components.evaluate.report import study_sections
 from embryoflow.components.evaluate.report.files import headline, result_files
+from embryoflow.components.evaluate.report.outcome_tables import outcome_tables
 from embryoflow.components.evaluate.report.task_section import task_section
 from embryoflow.components.evaluate.spec import EvaluateSettings
 from embryoflow.components.evaluate.stats.results import evaluate_task
@@ -21,8 +22,11 @@ def run(step: Step[EvaluateSettings]) -> None:
     sections = [study_sections.data_section(step), study_sections.crop_section(step)]
     sections += study_sections.pretraining_sections(step)
     for task, card in settings.tasks.items():
-        results.append(evaluate_task(task, card, concatenated(step, f"predictions/{task}"), settings.resamples))
-        sections.append(task_section(results[-1], concatenated(step, f"curves/{task}")))
+        predictions, curves = concatenated(step, f"predictions/{task}"), concatenated(step, f"curves/{task}")
+        results.append(evaluate_task(task, card, predictions, settings.resamples, curves))
+        sections.append(task_section(results[-1]))
+        if outcomes := step.named("outcomes").get(task):
+            sections[-1].tables[:0] = outcome_tables(outcomes.table())
         study_sections.add_training(sections[-1], step, task)
     sections.append(study_sections.settings_section(step))
     for name, text in result_files(settings, results, sections).items():

@@ -7,16 +7,29 @@ from embryoflow.shared.errors import EmbryoflowError, some
 from embryoflow.shared.patients.parts import VALIDATION, may_learn_from
 from embryoflow.shared.tasks.frames import NO_HOURS
 from embryoflow.shared.tasks.labels import Label, read_label
-from embryoflow.shared.tasks.outcomes import ANEUPLOID, DISCARDED, HARD_DISCARDED, KIDN, KIDP, KIDU, Outcomes
+from embryoflow.shared.tasks.outcomes import (
+    ANEUPLOID,
+    ANEUPLOID_DISCARDED,
+    ANEUPLOID_HARD_DISCARDED,
+    DISCARDED,
+    HARD_DISCARDED,
+    KIDN,
+    KIDP,
+    KIDU,
+    Outcomes,
+)
 from embryoflow.shared.tasks.study import Funnel, Study
+
+
+def _read(name: str, label: Label | None, labels: pd.DataFrame, binary: bool = True) -> pd.Series:
+    return read_label(label, labels, f"rounds.{name}", binary) if label else pd.Series(dtype=float)
 
 
 def groups(name: str, outcomes: Outcomes, labels: pd.DataFrame, embryos: pd.Index) -> pd.Series:
     """Gives each embryo the first group that fits. Twinning, with more sacs than embryos, is KIDp."""
 
     def column(label: Label | None, binary: bool = True) -> pd.Series:
-        values = read_label(label, labels, f"rounds.{name}", binary) if label else pd.Series(dtype=float)
-        return values.reindex(embryos)
+        return _read(name, label, labels, binary).reindex(embryos)
 
     if outcomes.kid:
         sacs = column(outcomes.kid)
@@ -29,12 +42,15 @@ def groups(name: str, outcomes: Outcomes, labels: pd.DataFrame, embryos: pd.Inde
             f"[rounds.{name}] {some(embryos[known & discarded])}: both transferred and discarded. "
             "Give a transfer's outcome only on the rows of the embryos that were in it."
         )
+    aneuploid, hard_discarded = column(outcomes.aneuploid) == 1, discarded & (column(outcomes.blastocyst) == 1)
     fits = {
         KIDP: known & (sacs >= transferred),
         KIDN: known & (sacs == 0),
         KIDU: known,
-        ANEUPLOID: column(outcomes.aneuploid) == 1,
-        HARD_DISCARDED: discarded & (column(outcomes.blastocyst) == 1),
+        ANEUPLOID_HARD_DISCARDED: aneuploid & hard_discarded,
+        ANEUPLOID_DISCARDED: aneuploid & discarded,
+        ANEUPLOID: aneuploid,
+        HARD_DISCARDED: hard_discarded,
         DISCARDED: discarded,
     }
     return pd.Series(np.select(list(fits.values()), list(fits), default=None), embryos, dtype="str")  # type: ignore[call-overload]
@@ -50,6 +66,7 @@ def outcome_table(name: str, outcomes: Outcomes, study: Study) -> tuple[pd.DataF
     table = funnel.of(study.subjects).set_index("embryo")
     table["group"] = groups(name, outcomes, study.labels, table.index)
     table["target"] = table["group"].map({KIDP: 1.0, KIDN: 0.0})
+    table["aneuploid"] = _read(name, outcomes.aneuploid, study.labels)
     table["filmed"] = study.central.groupby("embryo")["hours"].max()
     return table.reset_index(), funnel
 

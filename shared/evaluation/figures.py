@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Container, Sequence
+from itertools import cycle
 
 import matplotlib
 import numpy as np
@@ -13,6 +14,8 @@ from sklearn.metrics import roc_curve
 
 GREY, BLUE = "#8a939e", "#2f6fb0"
 COLOURS = [BLUE, "#d9822b", "#2e9a6b", "#c0455a", "#7d5bb5", "#7a5a3c", "#d072b4", "#2aa6b8", "#9a9a22", "#222"]
+DASHES = ["--", ":", "-.", (0, (8, 2, 1, 2, 1, 2))]
+LEGEND_ROW = 0.19  # inches
 
 matplotlib.rcParams.update(
     {
@@ -37,7 +40,10 @@ def _png(axes: Axes, legend: bool = False) -> bytes:
     figure = axes.get_figure(root=True)
     assert figure is not None
     if legend:
-        figure.legend(loc="outside lower center", ncols=3)
+        labels = axes.get_legend_handles_labels()[1]
+        columns = 3 if max(map(len, labels), default=0) <= 14 else 2
+        figure.set_figheight(figure.get_figheight() + LEGEND_ROW * max(len(labels) / columns - 2, 0))
+        figure.legend(loc="outside lower center", ncols=columns)
     figure.savefig(buffer := io.BytesIO(), format="png")
     return buffer.getvalue()
 
@@ -64,14 +70,14 @@ def bars(overall: pd.DataFrame, title: str, baselines: Container[str]) -> bytes:
 
 
 def roc(curves: dict[str, pd.DataFrame], points: pd.DataFrame | None = None) -> bytes:
-    """Draws a curve for each model that has both classes, and a diamond for each operating point."""
+    """Draws a curve for each model that has both classes, and a diamond for each operating point, by its name."""
     axes = _axes("False positive rate", "True positive rate")
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     for model, rows in curves.items():
         if rows["target"].nunique() == 2:
             axes.plot(*roc_curve(rows["target"], rows["prediction"])[:2], label=_short(model), linewidth=1.3)
-    for model, point in () if points is None else points.iterrows():
-        axes.plot(1 - point["specificity"], point["sensitivity"], "D", label=_short(model))
+    for name, own in () if points is None else points.groupby(level=0, sort=False):
+        axes.plot(1 - own["specificity"], own["sensitivity"], "D", label=_short(name), markeredgecolor="black")
     return _png(axes, legend=True)
 
 
@@ -124,10 +130,32 @@ def principal_plane(pairs: np.ndarray) -> bytes:
     return _png(axes)
 
 
-def lines(table: pd.DataFrame, x: str, y: str) -> bytes:
-    """Draws one line for each row."""
-    axes = _axes(x, y)
+def lines(table: pd.DataFrame, x: str, y: str, dashed: Container[str] = ()) -> bytes:
+    """Draws one line for each row: in colour, or else black and dashed."""
+    axes, dashes = _axes(x, y), cycle(DASHES)
     for name, row in table.iterrows():
-        axes.plot(row.dropna(), marker="o" if len(row) < 30 else "", markersize=3, linewidth=1.2, label=_short(name))
+        line, label = row.dropna(), _short(name)
+        if name in dashed:
+            axes.plot(
+                line,
+                color="black",
+                linestyle=next(dashes),
+                marker="x" if len(line) == 1 else "",
+                linewidth=1.2,
+                label=label,
+            )
+        else:
+            axes.plot(line, marker="o" if len(row) < 30 else "", markersize=3, linewidth=1.2, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return _png(axes, legend=True)
+
+
+def by_share(series: pd.DataFrame, x: str, y: str) -> bytes:
+    """Draws the fold mean against a `share` on a logarithmic axis, with its SEM and interval as `bars` does."""
+    axes, shares, values = _axes(x, y, 3.2), series["share"], series["value"]
+    axes.vlines(shares, series["low"], series["high"], "black", linewidth=0.8)
+    axes.vlines(shares, values - series["sem"], values + series["sem"], "black", linewidth=3.5)
+    axes.semilogx(shares, values, "o-", markersize=4)
+    axes.set_xticks(shares, [f"{100 * share:g}%" for share in shares])
+    axes.minorticks_off()
+    return _png(axes)

@@ -11,6 +11,21 @@ from embryoflow.shared.tasks.labels import Label
 KIDP, KIDN, KIDU = "KIDp", "KIDn", "KIDu"
 
 ANEUPLOID, DISCARDED, HARD_DISCARDED = "aneuploid", "discarded", "hard-discarded"
+ANEUPLOID_DISCARDED, ANEUPLOID_HARD_DISCARDED = "aneuploid, discarded", "aneuploid, hard-discarded"
+
+# The sets that KIDp is compared with beside KIDn, and the groups in each. An embryo has one group, and several sets.
+NEGATIVES = {
+    ANEUPLOID: [ANEUPLOID, ANEUPLOID_DISCARDED, ANEUPLOID_HARD_DISCARDED],
+    DISCARDED: [DISCARDED, HARD_DISCARDED, ANEUPLOID_DISCARDED, ANEUPLOID_HARD_DISCARDED],
+    HARD_DISCARDED: [HARD_DISCARDED, ANEUPLOID_HARD_DISCARDED],
+}
+
+
+class OutsideScore(Label):
+    """A score in the sheet, to compare the rounds with. Higher is better."""
+
+    hours: NonNegativeFloat | None = None  # when it is given; by default at the test hour
+    embryologist: bool = False  # a person's judgement, as opposed to a rule set such as KIDScore
 
 
 class Outcomes(Settings):
@@ -22,7 +37,7 @@ class Outcomes(Settings):
     discarded: Label | None = None
     blastocyst: Label | None = None
     aneuploid: Label | None = None
-    scores: dict[Name, Label] = {}  # outside scores to compare with; higher is better
+    scores: dict[Name, OutsideScore] = {}
     covariates: Covariates = ()
     hours: tuple[NonNegativeFloat, NonNegativeFloat] = (30, 120)
     test_hours: NonNegativeFloat = 114

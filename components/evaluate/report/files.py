@@ -7,7 +7,8 @@ import pandas as pd
 from embryoflow.components.evaluate.report import wording
 from embryoflow.components.evaluate.report.page import Section, Table, render
 from embryoflow.components.evaluate.spec import EvaluateSettings
-from embryoflow.components.evaluate.stats.results import COMPARISON_COLUMNS, METRIC_COLUMNS, Result
+from embryoflow.components.evaluate.stats.comparisons import COMPARISON_COLUMNS
+from embryoflow.components.evaluate.stats.results import METRIC_COLUMNS, Result
 from embryoflow.shared.data.csv_text import as_csv
 
 

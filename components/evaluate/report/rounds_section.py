@@ -1,56 +1,134 @@
 """What the report adds for the ranking rounds: Erlich et al.'s tables and curves."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import pandas as pd
 
+from embryoflow.components.evaluate.report import working_points
+from embryoflow.components.evaluate.report.cells import differences, wide
 from embryoflow.components.evaluate.report.page import Section, Table
-from embryoflow.components.evaluate.report.wording import format_number, format_p
+from embryoflow.components.evaluate.report.wording import format_number, format_p, listed
 from embryoflow.components.evaluate.stats import rounds
+from embryoflow.components.evaluate.stats.cohorts import (
+    CONTRASTS,
+    DAY_THREE,
+    MAIN_CONTRAST,
+    cohorts,
+    contrasts,
+    day_three_rows,
+    day_three_scores,
+    first_cohort,
+    on_day_three,
+)
 from embryoflow.components.evaluate.stats.results import Result
 from embryoflow.shared.evaluation import figures
 from embryoflow.shared.evaluation.reporting import Averaged, Chart
+from embryoflow.shared.tasks.outcomes import ANEUPLOID
+
+EMBRYOLOGISTS_MEAN = "embryologists' mean"
 
 
-def add_rounds(section: Section, result: Result, averaged: Averaged, curves: pd.DataFrame | None) -> None:
-    lead, points = averaged.lead, rounds.operating_points(result)
-    outside = points[points.index.isin(result.card.outside)]
-    caption = "ROC of the fold models' average."
-    if len(outside):
-        caption += " Diamonds: outside scores at their thresholds."
-    section.pictures.append(Chart(caption, figures.roc(averaged.by_model, outside)))
-    if curves is not None:
-        hourly = rounds.by_hour(curves)
-        for contrast in hourly.index.unique("contrast")[:2]:
-            chart = figures.lines(
-                hourly[contrast].unstack(sort=False).sort_index(axis=1), "Hours post insemination", "AUROC"
-            )
-            section.pictures.append(Chart(f"{contrast}, by hour.", chart))
-        hours = {rounds.DAY_THREE, result.predictions["hours"].max()}
-        table = (
-            hourly[hourly.index.isin(hours, "hours")].unstack("contrast", sort=False).map(format_number).reset_index()
-        )
-        table["hours"] = table["hours"].map("{:g}".format)
-        section.tables.append(
-            Table(
-                "AUROC of each round, on day 3 and at the test hour",
-                table.rename(columns={"model": "Model", "hours": "Hours"}),
-            )
-        )
-    aged = rounds.by_age(result)
-    if not aged.empty and lead in aged.index:
-        section.pictures.append(
-            Chart(f"{rounds.MAIN_CONTRAST}, in two-year age groups.", figures.lines(aged, "Oocyte age", "AUROC"))
-        )
-        table = aged.assign(Mean=aged.mean(axis=1)).map(format_number)
-        table[f"p, t-test against {lead}"] = rounds.t_tests(aged, lead).reindex(aged.index).map(format_p)
-        section.tables.append(
-            Table("AUROC by oocyte age, where both classes occur", table.reset_index(names="Model"), folded=True)
-        )
-    table = points.apply(lambda column: column.map(format_number) if column.dtype == float else column)
-    table.columns = [name.upper() if name.endswith("pv") else name.replace("_", " ").capitalize() for name in points]
-    section.tables.append(
-        Table(
-            "At the threshold with the fewest errors on validation patients",
-            table.reset_index(names="Model"),
-            folded=True,
-        )
+def _at(hours: float) -> str:
+    return "at the test hour" if np.isnan(hours) else f"at {hours:g} h"
+
+
+def _lines(result: Result, aurocs: pd.DataFrame, x: str, caption: str) -> Chart:
+    """Draws a line for each round, and a dashed one for each outside score. Several embryologists share one."""
+    hours = {name: result.card.given_at.get(name, result.test_hour) for name in result.card.outside}
+    aurocs = aurocs.dropna(how="all")
+    people = [name for name in result.card.embryologists if name in aurocs.index and hours[name] == result.test_hour]
+    if len(people) > 1:
+        aurocs = pd.concat([aurocs.drop(people), aurocs.loc[people].mean().to_frame(EMBRYOLOGISTS_MEAN).T])
+        hours[EMBRYOLOGISTS_MEAN] = result.test_hour
+    if dashed := [name for name in aurocs.index if name in hours]:
+        caption += f" Dashed: {listed([f'{name} {_at(hours[name])}' for name in dashed])}."
+    return Chart(caption, figures.lines(aurocs, x, "AUROC", dashed))
+
+
+def _charts_by_hour(result: Result, by_contrast: pd.DataFrame) -> Iterator[Chart]:
+    """Draws figure 4, and the supplement's for the other two contrasts."""
+    if result.curves is None:
+        return
+    outside = by_contrast[by_contrast["model"].isin(result.card.outside)]
+    for contrast, hourly in rounds.by_hour(result.curves).items():
+        levels = outside[outside["contrast"] == contrast].set_index("model")["value"]
+        aurocs = pd.concat([hourly, pd.DataFrame(dict.fromkeys(hourly.columns, levels))])
+        yield _lines(result, aurocs, "Hours post insemination", f"{contrast}, by hour.")
+
+
+def _charts_by_age(result: Result, cohort: str, tested: pd.DataFrame) -> Iterator[Chart]:
+    """Draws the four panels of figure 5."""
+    day_three = dict(cohorts(day_three_rows(result.card, result.predictions, result.curves))).get(
+        cohort, tested.head(0)
     )
+    for hours, rows in ((DAY_THREE, day_three), (result.test_hour, tested)):
+        for contrast, own in contrasts(rows).items():
+            if contrast in (MAIN_CONTRAST, CONTRASTS[ANEUPLOID]) and not (aged := rounds.by_age(own)).empty:
+                yield _lines(result, aged, "Oocyte age", f"{contrast} {_at(hours)}, in two-year age groups.")
+
+
+def _table_by_contrast(result: Result, by_contrast: pd.DataFrame) -> Table:
+    """Lays out table 3."""
+    by_model = []
+    for model in result.models:
+        own = by_contrast[by_contrast["model"] == model]
+        cells = wide(own.assign(given=own["hours"].map(_at)), "given", "contrast").reset_index()
+        cells.insert(0, "Model", model)
+        by_model.append(cells)
+    caption = "AUROC of each round and outside score, on the embryos that it scored, with 95% intervals"
+    return Table(caption, pd.concat(by_model).fillna("").rename(columns={"Given": "Score"}))
+
+
+def _tables_of_differences(result: Result, cohort: str) -> Iterator[Table]:
+    """Tests the paper's claim for day 3, and compares all models in the other three contrasts."""
+    scores, others = day_three_scores(result.card), [it for it in CONTRASTS.values() if it != MAIN_CONTRAST]
+    pairs = result.pairs(cohort, subgroup=None).dropna(subset="difference")
+    with_scores = pairs[pairs[["model_a", "model_b"]].isin(scores).sum(axis=1) == 1]
+    caption = f"The rounds at {DAY_THREE} h against the scores of day 3, on the embryos that both scored"
+    yield Table(caption, differences(with_scores[with_scores["subgroup"] == on_day_three(MAIN_CONTRAST)]))
+    in_others = with_scores[with_scores["subgroup"].isin(map(on_day_three, others))]
+    yield Table(f"{caption}: the other contrasts", differences(in_others), folded=True)
+    for contrast in others:
+        cells = differences(pairs[pairs["subgroup"] == contrast]).drop(columns="Subgroup")
+        yield Table(f"Differences in AUROC, {contrast} {_at(result.test_hour)}", cells, folded=True)
+
+
+def _table_of_embryologists(result: Result, labelled: pd.DataFrame, lead: str) -> Iterator[Table]:
+    """Lays out table 4."""
+    graded = labelled[labelled["model"].isin(result.card.embryologists)]
+    own = labelled[(labelled["model"] == lead) & labelled["embryo"].isin(graded["embryo"])]
+    if lead in result.card.embryologists or (aurocs := rounds.by_age(pd.concat([graded, own]))).empty:
+        return
+    aurocs = rounds.with_mean(aurocs.dropna(how="all"))
+    embryologists, model = aurocs.drop(lead, errors="ignore"), aurocs.reindex([lead]).iloc[0]
+    panel = rounds.panel(embryologists, model)
+    summary = {"Mean of the embryologists": panel.mean, "SD of the embryologists": panel.deviation, lead: model}
+    cells = pd.concat([embryologists, pd.DataFrame(summary).T]).map(format_number)
+    cells.loc["p, t-test"] = panel.p_value.map(format_p)
+    caption = (
+        f"{lead} against the embryologists by oocyte age: AUROC of {MAIN_CONTRAST}, on the embryos that any of them "
+        "graded. The t-test needs two embryologists. It asks whether their mean differs from the model's figure, and "
+        "ignores which patients happened to be tested."
+    )
+    yield Table(caption, cells.reset_index(names="Model"))
+
+
+def add_rounds(section: Section, result: Result, cohort: str, averaged: Averaged) -> None:
+    tested = first_cohort(result.predictions).query("model in @result.models")
+    labelled, by_contrast = tested.dropna(subset="target"), rounds.by_contrast(result, cohort)
+    points = working_points.of_models(result, labelled)
+    section.pictures += [
+        working_points.roc_chart(result, averaged, points),
+        *_charts_by_hour(result, by_contrast),
+        *_charts_by_age(result, cohort, tested),
+        *working_points.roc_charts_by_age(result, labelled, averaged.lead),
+    ]
+    aged = rounds.with_mean(rounds.by_age(labelled)).map(format_number).reset_index(names="Model")
+    section.tables += [
+        _table_by_contrast(result, by_contrast),
+        *_tables_of_differences(result, cohort),
+        *_table_of_embryologists(result, labelled, averaged.lead),
+        Table("AUROC by oocyte age, where both classes occur", aged, folded=True),
+        working_points.table(points),
+    ]

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.evaluate.stats.cohorts import cohorts
+from embryoflow.components.evaluate.stats.cohorts import ALL, DAY_THREE, MAIN_CONTRAST, cohorts, on_day_three
 from embryoflow.components.evaluate.stats.results import Result
 from embryoflow.shared.evaluation.baselines import of_covariates
 from embryoflow.shared.patients.parts import TEST, VALIDATION
@@ -56,11 +56,10 @@ def leading(result: Result, cohort: str) -> tuple[str, str] | None:
     return result.best(values), ", whose figure here is the best," if len(values) > 1 else ""
 
 
-def verdicts(result: Result, cohort: str, model: str) -> dict[str, list[str]]:
+def verdicts(result: Result, cohort: str, model: str, subgroup: str = ALL) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {"better than": [], "worse than": [], "not shown to differ from": []}
     direction = 1 if result.headline_metric.higher_is_better else -1
-    table = result.comparisons
-    for row in table[(table["cohort"] == cohort) & (table["metric"] == result.headline)].itertuples():
+    for row in result.pairs(cohort, subgroup).itertuples():
         if model in (row.model_a, row.model_b):
             lead = direction * np.sign(row.difference) * (1 if row.model_a == model else -1)
             verdict = "not shown to differ from"
@@ -72,7 +71,7 @@ def verdicts(result: Result, cohort: str, model: str) -> dict[str, list[str]]:
 
 def _added_by_the_picture(result: Result, cohort: str, model: str) -> str:
     names, baseline = result.card.covariates, of_covariates(result.card.covariates)
-    pair = result.comparisons.query("cohort == @cohort and metric == @result.headline")
+    pair = result.pairs(cohort)
     pair = pair[(pair["model_a"] == model) & (pair["model_b"] == baseline)]
     if not names or pair.empty or model in (*result.card.outside, *result.card.without_picture):
         return ""
@@ -86,6 +85,24 @@ def _added_by_the_picture(result: Result, cohort: str, model: str) -> str:
     return f"The picture {verdict} {listed(list(names))}: it changes {result.headline_metric.title} by {change}."
 
 
+def _across_hours(result: Result, cohort: str, model: str) -> str:
+    """Says so where the model was compared with scores of another hour, and how it does against those of day 3."""
+    scored = result.overall(cohort).index
+    other = {
+        name: hours for name, hours in result.card.given_at.items() if name in scored and hours != result.test_hour
+    }
+    if not other or model in result.card.outside:
+        return ""
+    scores = listed([f"{name} at {hours:g} h" for name, hours in other.items()])
+    sentence = f"That sets {model} at {result.test_hour:g} h against {scores}."
+    clauses = [
+        f"{verdict} {listed(outside)}"
+        for verdict, others in verdicts(result, cohort, model, on_day_three(MAIN_CONTRAST)).items()
+        if (outside := [name for name in others if name in other])
+    ]
+    return f"{sentence} At {DAY_THREE} h it is {'; '.join(clauses)}." if clauses else sentence
+
+
 def finding(result: Result, cohort: str) -> str:
     title, where = result.headline_metric.title, "test patients" if cohort == TEST else f"the external cohort {cohort}"
     if (lead := leading(result, cohort)) is None:
@@ -95,4 +112,5 @@ def finding(result: Result, cohort: str) -> str:
     sentence = f"{lead[0]}{lead[1]} has {title} {with_interval(row)} on {row['n']:,} samples of {where}{direction}."
     clauses = [f"{verdict} {listed(others)}" for verdict, others in verdicts(result, cohort, lead[0]).items()]
     sentence = f"{sentence} It is {'; '.join(clauses)}." if clauses else sentence
-    return f"{sentence} {_added_by_the_picture(result, cohort, lead[0])}".strip()
+    further = _across_hours(result, cohort, lead[0]), _added_by_the_picture(result, cohort, lead[0])
+    return " ".join([sentence, *filter(None, further)])

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from embryoflow.shared.evaluation.metrics import Metric, Rows
-from embryoflow.shared.parallel import in_threads
+from embryoflow.shared.parallel import in_batches, in_threads
 
 CELLS_AT_ONCE = 4_000_000  # rows times resamples
 
@@ -22,6 +22,9 @@ class Estimate:
         return float(self.folds.mean())
 
 
+Estimates = dict[str, dict[str, Estimate]]  # by metric and model
+
+
 @dataclass(frozen=True)
 class Bootstrap:
     """Resamples the patients of some rows. Every model meets the same resamples, so differences are paired."""
@@ -33,12 +36,12 @@ class Bootstrap:
     def _weights(self, patients: int, rows: int) -> list[np.ndarray]:
         random, width = np.random.default_rng(0), max(64, CELLS_AT_ONCE // rows)
         counts = np.empty((self.resamples, patients), np.uint8)
-        for resample in counts:
-            resample[:] = np.bincount(random.integers(patients, size=patients), minlength=patients)
+        for some in in_batches(counts, 100):
+            drawn = random.integers(patients, size=some.shape) + patients * np.arange(len(some))[:, None]
+            some[:] = np.bincount(drawn.ravel(), minlength=some.size).reshape(some.shape)
         return [np.ascontiguousarray(counts[first : first + width].T) for first in range(0, self.resamples, width)]
 
-    def estimate(self, table: pd.DataFrame, metrics: Mapping[str, Metric]) -> dict[str, dict[str, Estimate]]:
-        """Returns the estimates by metric and model."""
+    def estimate(self, table: pd.DataFrame, metrics: Mapping[str, Metric]) -> Estimates:
         patient, patients = pd.factorize(table["patient"], sort=True)
         target, prediction, overlap = (table[name].to_numpy(float) for name in ("target", "prediction", "overlap"))
         folds = {

@@ -1,17 +1,28 @@
 """The sets of embryos that results are given for."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from embryoflow.components.evaluate.spec import ReportedTask
 from embryoflow.shared.evaluation.reporting import Reporting
 from embryoflow.shared.patients.parts import EXTERNAL, TEST
-from embryoflow.shared.tasks.outcomes import ANEUPLOID, DISCARDED, HARD_DISCARDED, KIDP
+from embryoflow.shared.tasks.outcomes import KIDN, KIDP, NEGATIVES
 
 ALL = "all"
 SART_AGES = {"<35": 35, "35-37": 38, "38-40": 41, "41-42": 43, ">42": np.inf}
-NEGATIVES = {ANEUPLOID: [ANEUPLOID], DISCARDED: [DISCARDED, HARD_DISCARDED], HARD_DISCARDED: [HARD_DISCARDED]}
+SAMPLE = ["embryo", "sample"]
+CONTRASTS = {name: f"{KIDP} v {name}" for name in (KIDN, *NEGATIVES)}
+MAIN_CONTRAST = CONTRASTS[KIDN]
+DAY_THREE = 72
+
+
+class Subgroup(NamedTuple):
+    name: str
+    rows: pd.DataFrame
+    every_metric: bool = False  # or else the headline alone
 
 
 def cohorts(predictions: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -31,15 +42,47 @@ def kidp_against(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     for name, groups in NEGATIVES.items():
         if rows["group"].isin(groups).any():
             contrast = rows[rows["group"].isin([KIDP, *groups])]
-            yield f"KIDp v {name}", contrast.assign(target=(contrast["group"] == KIDP).astype(float))
+            yield CONTRASTS[name], contrast.assign(target=(contrast["group"] == KIDP).astype(float))
 
 
-def subgroups(rows: pd.DataFrame, reporting: Reporting) -> Iterator[tuple[str, pd.DataFrame]]:
+def contrasts(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Returns those of Erlich et al.'s four contrasts that have rows."""
+    found = {MAIN_CONTRAST: rows.dropna(subset="target"), **dict(kidp_against(rows))}
+    return {name: own for name, own in found.items() if len(own)}
+
+
+def age_bands(rows: pd.DataFrame) -> pd.Series:
+    return pd.cut(rows["age"], [0, *SART_AGES.values()], right=False, labels=list(SART_AGES))
+
+
+def subgroups(rows: pd.DataFrame, reporting: Reporting) -> Iterator[Subgroup]:
     main = reporting.headline_rows(rows)
-    yield ALL, main
-    yield from reporting.subgroups(rows)
-    ages = pd.cut(main["age"], [0, *SART_AGES.values()], right=False, labels=list(SART_AGES))
-    divisions = {"clinic": main["cohort"], "age": ages, "band": main["band"]}
+    yield Subgroup(ALL, main, every_metric=True)
+    yield from (Subgroup(name, within) for name, within in reporting.subgroups(rows))
+    divisions = {"clinic": main["cohort"], "age": age_bands(main), "band": main["band"]}
     for name, values in divisions.items():
         if values.nunique() > 1:
-            yield from ((f"{name} {value}", within) for value, within in main.groupby(values, observed=True))
+            for value, within in main.groupby(values, observed=True):
+                yield Subgroup(f"{name} {value}", within, every_metric=name == "clinic")
+
+
+def day_three_scores(card: ReportedTask) -> list[str]:
+    return [name for name, hours in card.given_at.items() if hours <= DAY_THREE]
+
+
+def day_three_rows(card: ReportedTask, predictions: pd.DataFrame, curves: pd.DataFrame | None) -> pd.DataFrame:
+    """Returns what the rounds and the outside scores say by day 3, if the test hour is later."""
+    if curves is None or predictions["hours"].max() <= DAY_THREE:
+        return predictions.head(0)
+    outside = predictions[predictions["model"].isin(day_three_scores(card))]
+    return pd.concat([curves[curves["hours"] == DAY_THREE], outside], ignore_index=True)
+
+
+def on_day_three(contrast: str) -> str:
+    """Names a contrast's subgroup on day 3."""
+    return f"{contrast} at {DAY_THREE} h"
+
+
+def day_three_subgroups(day_three: pd.DataFrame, cohort: str) -> Iterator[Subgroup]:
+    rows = dict(cohorts(day_three)).get(cohort, day_three.head(0))
+    yield from (Subgroup(on_day_three(name), own) for name, own in contrasts(rows).items())

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -10,21 +9,21 @@ import pandas as pd
 from embryoflow.components.evaluate.kinds import REPORTINGS
 from embryoflow.components.evaluate.spec import ReportedTask
 from embryoflow.components.evaluate.stats import cycles, statistics
-from embryoflow.components.evaluate.stats.bootstrap import Bootstrap, Estimate
-from embryoflow.components.evaluate.stats.cohorts import ALL, cohorts, subgroups
+from embryoflow.components.evaluate.stats.bootstrap import Bootstrap, Estimates
+from embryoflow.components.evaluate.stats.cohorts import (
+    ALL,
+    SAMPLE,
+    cohorts,
+    day_three_rows,
+    day_three_subgroups,
+    subgroups,
+)
+from embryoflow.components.evaluate.stats.comparisons import COMPARISON_COLUMNS, Row, compare_models
 from embryoflow.shared.evaluation.metrics import Metric
 from embryoflow.shared.evaluation.reporting import Reporting
 from embryoflow.shared.patients.parts import VALIDATION
 
 METRIC_COLUMNS = ["task", "model", "cohort", "subgroup", "metric", "value", "sem", "low", "high", "n", "note"]
-COMPARISON_COLUMNS = [
-    *("task", "cohort", "metric", "model_a", "model_b", "difference", "low", "high"),
-    *("p_bootstrap", "p_anova", "p_tukey", "p_delong", "n", "note"),
-]
-SAMPLE = ["embryo", "sample"]
-IN_COMMON = "compared on the samples that both scored"
-Row = dict[str, object]
-Estimates = dict[str, dict[str, Estimate]]  # by metric and model
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class Result:
     predictions: pd.DataFrame  # the baselines' too
     metrics: pd.DataFrame
     comparisons: pd.DataFrame
+    curves: pd.DataFrame | None = None  # the rounds' predictions by hour
 
     @property
     def reporting(self) -> Reporting:
@@ -54,6 +54,16 @@ class Result:
     @property
     def models(self) -> list[str]:
         return [model for model in self.predictions["model"].unique() if model not in self.baselines]
+
+    @property
+    def test_hour(self) -> float:
+        """The hour of the rounds' predictions, or NaN if they do not say."""
+        return float(self.predictions["hours"].max())
+
+    def pairs(self, cohort: str, subgroup: str | None = ALL) -> pd.DataFrame:
+        """Returns the comparisons in the headline metric, of one subgroup or with None of every one."""
+        rows = self.comparisons.query("cohort == @cohort and metric == @self.headline")
+        return rows if subgroup is None else rows[rows["subgroup"] == subgroup]
 
     def best(self, values: pd.Series) -> str:
         return str(values.idxmax() if self.headline_metric.higher_is_better else values.idxmin())
@@ -111,47 +121,9 @@ def _cycle_rows(rows: pd.DataFrame, reporting: Reporting) -> Iterator[Row]:
             yield {"model": model, "metric": "kendall_w", "value": stability, "n": own["cycle"].nunique(), "note": note}
 
 
-def _fold_tests(by_model: dict[str, Estimate]) -> dict[tuple[str, str], Row]:
-    """Runs FEMI's tests among the models that have folds."""
-    folds = {model: it.folds for model, it in by_model.items() if len(it.folds) > 1 and np.isfinite(it.value)}
-    anova, tukey = statistics.anova_and_tukey(list(folds.values()))
-    return {(a, b): {"p_anova": anova, "p_tukey": tukey[i, j]} for (i, a), (j, b) in combinations(enumerate(folds), 2)}
-
-
-def _comparisons(table: pd.DataFrame, estimates: Estimates, bootstrap: Bootstrap, reporting: Reporting) -> pd.DataFrame:
-    """Compares each pair of models on the samples that both scored, with Holm's correction over a metric's pairs."""
-    table = table.assign(key=table.groupby(SAMPLE, dropna=False).ngroup())
-    samples = table.drop_duplicates("key").set_index("key").sort_index()
-    averaged = table.groupby(["key", "model"])["prediction"].mean().unstack()
-    fold_tests, rows = {metric: _fold_tests(by_model) for metric, by_model in estimates.items()}, []
-    on_subset = {np.ones(len(samples), bool).tobytes(): estimates}
-    for a, b in combinations(table["model"].unique(), 2):
-        both = averaged[[a, b]].notna().all(axis=1).to_numpy()
-        if a in reporting.baseline_names or not both.any():
-            continue
-        if both.tobytes() not in on_subset:
-            on_subset[both.tobytes()] = bootstrap.estimate(table[both[table["key"]]], reporting.metrics)
-        patients = samples["patient"][both].nunique()
-        for metric, by_model in on_subset[both.tobytes()].items():
-            difference = by_model[a].value - by_model[b].value
-            resampled = by_model[a].resampled - by_model[b].resampled
-            row: Row = {"metric": metric, "model_a": a, "model_b": b, "difference": difference, "n": both.sum()}
-            row["low"], row["high"] = statistics.interval(resampled, patients)
-            row["p_bootstrap"] = statistics.p_value(difference, resampled, patients)
-            if metric == "auroc":
-                row["p_delong"] = statistics.delong(
-                    samples["target"].to_numpy()[both], *averaged[[a, b]].to_numpy()[both].T
-                )
-            same_samples = (averaged[a].notna() == averaged[b].notna()).all()
-            rows.append(row | (fold_tests[metric].get((a, b), {}) if same_samples else {"note": IN_COMMON}))
-    comparisons = pd.DataFrame(rows, columns=COMPARISON_COLUMNS).astype({"p_bootstrap": float})
-    comparisons["p_bootstrap"] = comparisons.groupby("metric")["p_bootstrap"].transform(
-        lambda p: statistics.holm(p.to_numpy())
-    )
-    return comparisons
-
-
-def evaluate_task(task: str, card: ReportedTask, predictions: pd.DataFrame, resamples: int) -> Result:
+def evaluate_task(
+    task: str, card: ReportedTask, predictions: pd.DataFrame, resamples: int, curves: pd.DataFrame | None = None
+) -> Result:
     reporting = REPORTINGS[card.kind]
     predictions = with_baselines(predictions, reporting)
     validation = reporting.headline_rows(predictions[predictions["part"] == VALIDATION])
@@ -164,17 +136,19 @@ def evaluate_task(task: str, card: ReportedTask, predictions: pd.DataFrame, resa
     bootstrap = Bootstrap(resamples, thresholds, classes)
     metrics: list[Row] = []
     comparisons = []
+    day_three, floors = day_three_rows(card, predictions, curves), reporting.baseline_names
     for cohort, rows in cohorts(predictions):
-        for subgroup, table in subgroups(rows, reporting):
+        for subgroup, table, every_metric in (*subgroups(rows, reporting), *day_three_subgroups(day_three, cohort)):
             if table.empty:
                 continue
-            estimates = bootstrap.estimate(table, reporting.metrics if subgroup == ALL else headline)
+            estimates = bootstrap.estimate(table, reporting.metrics if every_metric else headline)
             where = {"cohort": cohort, "subgroup": subgroup}
             metrics += [row | where for row in _metric_rows(table, estimates, reporting)]
             if subgroup == ALL:
-                comparisons.append(
-                    _comparisons(table, estimates, bootstrap, reporting).assign(task=task, cohort=cohort)
-                )
+                pairs = compare_models(table, estimates, bootstrap, reporting.metrics, floors)
+            else:
+                pairs = compare_models(table, estimates, bootstrap, headline, [*floors, *card.outside])
+            comparisons.append(pairs.assign(task=task, **where))
         if reporting.ranks_cycles:
             metrics += [row | {"cohort": cohort, "subgroup": ALL} for row in _cycle_rows(rows, reporting)]
     if len(validation):
@@ -183,4 +157,4 @@ def evaluate_task(task: str, card: ReportedTask, predictions: pd.DataFrame, resa
         metrics += [row | where for row in _metric_rows(validation, estimates, reporting)]
     table = pd.DataFrame(metrics, columns=METRIC_COLUMNS).assign(task=task)
     compared = pd.concat(comparisons or [pd.DataFrame(columns=COMPARISON_COLUMNS)], ignore_index=True)
-    return Result(task, card, predictions, table, compared)
+    return Result(task, card, predictions, table, compared, curves)

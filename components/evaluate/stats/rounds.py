@@ -1,17 +1,24 @@
 """Erlich et al.'s tables and curves, for the ranking rounds."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from embryoflow.components.evaluate.stats import statistics
-from embryoflow.components.evaluate.stats.cohorts import first_cohort, kidp_against
+from embryoflow.components.evaluate.stats.cohorts import (
+    ALL,
+    CONTRASTS,
+    DAY_THREE,
+    MAIN_CONTRAST,
+    contrasts,
+    first_cohort,
+    on_day_three,
+)
 from embryoflow.components.evaluate.stats.results import Result
 from embryoflow.shared.evaluation.metrics import Rows, auroc
-from embryoflow.shared.patients.parts import VALIDATION
 
-MAIN_CONTRAST = "KIDp v KIDn"
-DAY_THREE = 72
 AGE_STEP = 2  # the paper's groups are centred on odd ages
 
 
@@ -26,51 +33,74 @@ def mean_auroc(rows: pd.DataFrame, by: list[str]) -> pd.Series:
     return rows.groupby([*by, "fold"], sort=False)[["target", "prediction"]].apply(of).groupby(by, sort=False).mean()
 
 
-def by_hour(curves: pd.DataFrame) -> pd.Series:
-    """Returns AUROC by contrast, model and hour (table 3, fig. 4)."""
-    rows = first_cohort(curves)
-    contrasts = {MAIN_CONTRAST: rows.dropna(subset="target"), **dict(kidp_against(rows))}
-    return pd.concat(
-        {name: mean_auroc(own, ["model", "hours"]) for name, own in contrasts.items() if len(own)}, names=["contrast"]
-    )
+def subgroup_of(contrast: str) -> str:
+    """Names a contrast's subgroup at the test hour."""
+    return ALL if contrast == MAIN_CONTRAST else contrast
 
 
-def by_age(result: Result) -> pd.DataFrame:
-    """Returns KIDp v KIDn AUROC, with models as rows and two-year age groups as columns (table 4, fig. 5)."""
-    rows = first_cohort(result.predictions).dropna(subset=["target", "age"])
-    rows = rows[rows["model"].isin(result.models)].assign(
-        ages=lambda it: (it["age"] // AGE_STEP * AGE_STEP + 1).astype(int)
-    )
+def by_contrast(result: Result, cohort: str) -> pd.DataFrame:
+    """Returns the rows of AUROC for table 3, with a `contrast`, and the `hours` at which each score is given."""
+    metrics = result.metrics.query("cohort == @cohort and metric == @result.headline and model in @result.models")
+    found = []
+    for contrast in CONTRASTS.values():
+        early = metrics[(metrics["subgroup"] == on_day_three(contrast)) & ~metrics["model"].isin(result.card.outside)]
+        late = metrics[metrics["subgroup"] == subgroup_of(contrast)]
+        hours = [result.card.given_at.get(model, result.test_hour) for model in late["model"]]
+        found += [early.assign(contrast=contrast, hours=DAY_THREE), late.assign(contrast=contrast, hours=hours)]
+    return pd.concat(found, ignore_index=True)
+
+
+def by_hour(curves: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Returns for each contrast the AUROC, with models as rows and hours as columns (fig. 4)."""
+    rows = first_cohort(curves[["model", "fold", "hours", "part", "cohort", "group", "target", "prediction"]])
+    return {
+        name: mean_auroc(own, ["model", "hours"]).unstack(sort=False).sort_index(axis=1)
+        for name, own in contrasts(rows).items()
+    }
+
+
+def by_age(rows: pd.DataFrame) -> pd.DataFrame:
+    """Returns one contrast's AUROC, with models as rows and two-year age groups as columns (table 4, fig. 5)."""
+    rows = rows.dropna(subset="age").assign(ages=lambda it: (it["age"] // AGE_STEP * AGE_STEP + 1).astype(int))
     if rows.empty:
         return pd.DataFrame()
     return mean_auroc(rows, ["model", "ages"]).unstack(sort=False).sort_index(axis=1).dropna(axis=1, how="all")
 
 
-def t_tests(aurocs: pd.DataFrame, model: str) -> pd.Series:
-    """Runs table 4's unpaired t-test of one model against each other, over the age groups."""
-
-    def against(other: pd.Series) -> float:
-        samples = aurocs.loc[model].dropna(), other.dropna()
-        if min(map(len, samples)) < 2 or all(values.nunique() == 1 for values in samples):
-            return np.nan
-        summaries = [figure for values in samples for figure in (values.mean(), values.std(), len(values))]
-        return float(stats.ttest_ind_from_stats(*summaries).pvalue)
-
-    return aurocs.drop(model).apply(against, axis=1, result_type="reduce")
+def with_mean(by_age: pd.DataFrame) -> pd.DataFrame:
+    """Adds the mean over the age groups that every row has, since AUROC rises with age."""
+    return by_age.assign(Mean=by_age.dropna(axis=1).mean(axis=1))
 
 
-def operating_points(result: Result) -> pd.DataFrame:
-    """Applies eq. 8's threshold, from each model's first validation fold, to the test patients."""
-    rows = result.predictions.dropna(subset="target")
-    points = {}
-    for model in result.models:
-        own = rows[rows["model"] == model]
-        own = own[own["fold"] == own["fold"].min()]
-        validation = own[own["part"] == VALIDATION]
-        threshold = statistics.best_threshold(validation["target"].to_numpy(), validation["prediction"].to_numpy())
-        if not np.isnan(threshold) and len(validation) < len(own):
-            test = first_cohort(own)
-            points[model] = statistics.operating_point(
-                test["target"].to_numpy(), test["prediction"].to_numpy(), threshold
-            )
-    return pd.DataFrame(points.values(), list(points), statistics.OperatingPoint._fields)
+class Panel(NamedTuple):
+    """The embryologists' AUROCs in each column of table 4, and their test against a model's."""
+
+    mean: pd.Series
+    deviation: pd.Series  # over n, as the paper prints it
+    p_value: pd.Series
+
+
+def panel(embryologists: pd.DataFrame, model: pd.Series) -> Panel:
+    """Runs table 4's test in each column: a one-sample t-test of the embryologists' AUROCs against the model's."""
+    statistic = (embryologists.mean() - model) / embryologists.sem().where(lambda error: error > 1e-12)
+    p_value = pd.Series(2 * stats.t.sf(statistic.abs(), embryologists.count() - 1), statistic.index)
+    return Panel(embryologists.mean(), embryologists.std(ddof=0), p_value)
+
+
+def operating_points(tested: pd.DataFrame, validation: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Applies eq. 8's threshold to each model's first fold.
+
+    The threshold comes from that fold's validation rows. Where those lack a class it is the best for the tested rows
+    themselves, as the paper takes its embryologists' working points, and the point is `flattered`.
+    """
+    validation, points = tested.head(0) if validation is None else validation, {}
+    for model, own in tested.groupby("model", sort=False):
+        fold = own["fold"].min()
+        target, score = own[own["fold"] == fold][["target", "prediction"]].to_numpy().T
+        known = validation[(validation["model"] == model) & (validation["fold"] == fold)]
+        threshold = statistics.best_threshold(known["target"].to_numpy(), known["prediction"].to_numpy())
+        if flattered := bool(np.isnan(threshold)):
+            threshold = statistics.best_threshold(target, score)
+        if not np.isnan(threshold):
+            points[model] = (*statistics.operating_point(target, score, threshold), flattered)
+    return pd.DataFrame(points.values(), list(points), [*statistics.OperatingPoint._fields, "flattered"])

@@ -19,7 +19,8 @@ def studentized_range_tail(ranges: np.ndarray, groups: int, freedom: int) -> np.
     Both integrands are smooth and vanish at the ends, so plain sums converge fast.
     """
     largest = np.linspace(-8, 8, 81)
-    chi = np.geomspace(*np.sqrt(special.chdtri(freedom, [1 - 1e-12, 1e-12])), 100)
+    least, most = np.sqrt(special.chdtri(freedom, [1 - 1e-12, 1e-12]))
+    chi = np.geomspace(least, most, 100)
     widths = np.multiply.outer(ranges, chi / np.sqrt(freedom))
     below = special.ndtr(largest)
     near = below - special.ndtr(largest - widths[..., None])
@@ -32,7 +33,7 @@ def anova_and_tukey(folds: Sequence[np.ndarray]) -> tuple[float, np.ndarray]:
     if len(folds) < 2 or not any(np.ptp(values) > 1e-12 for values in folds):
         return np.nan, np.full((len(folds), len(folds)), np.nan)
     sizes, means = np.array([len(values) for values in folds]), np.array([values.mean() for values in folds])
-    freedom = sizes.sum() - len(folds)
+    freedom = int(sizes.sum()) - len(folds)
     within = sum(np.square(values - values.mean()).sum() for values in folds) / freedom
     first, second = np.triu_indices(len(folds), 1)
     ranges = np.abs(means[first] - means[second]) / np.sqrt(within / 2 * (1 / sizes[first] + 1 / sizes[second]))
@@ -60,7 +61,7 @@ def interval(resampled: np.ndarray, patients: int) -> tuple[float, float]:
     """Returns a 95% interval, by percentiles widened for a small number of patients (Hesterberg 2015)."""
     if (values := _usable(resampled, patients)) is None:
         return np.nan, np.nan
-    tail = stats.norm.cdf(np.sqrt(patients / (patients - 1)) * stats.t.ppf(0.025, patients - 1))
+    tail = special.ndtr(np.sqrt(patients / (patients - 1)) * special.stdtrit(patients - 1, 0.025))
     low, high = np.quantile(values, [tail, 1 - tail])
     return float(low), float(high)
 
@@ -74,8 +75,9 @@ def p_value(difference: float, resampled: np.ndarray, patients: int) -> float:
     if (values := _usable(resampled, patients)) is None or not np.isfinite(difference):
         return np.nan
     error = values.std() * np.sqrt(patients / (patients - 1))
+    p_student = 2 * special.stdtr(patients - 1, -abs(difference) / max(error, 1e-7))
     # Where every patient agrees, the sign test's p is the smallest that so few can give.
-    return float(min(1, max(2 * stats.t.sf(abs(difference) / max(error, 1e-7), patients - 1), 2.0 ** (1 - patients))))
+    return float(min(1, max(p_student, 2.0 ** (1 - patients))))
 
 
 def delong(target: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
@@ -86,11 +88,12 @@ def delong(target: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
 
     def placements(score: np.ndarray, own: np.ndarray) -> np.ndarray:
         """Returns for each embryo of one class the share of the other class that scores lower."""
-        return (stats.rankdata(score)[own] - stats.rankdata(score[own])) / (~own).sum()
+        others = np.sort(score[~own])
+        return (others.searchsorted(score[own], "left") + others.searchsorted(score[own], "right")) / (2 * len(others))
 
     gaps = [placements(first, own) - placements(second, own) for own in (positive, ~positive)]
     variance = sum(gap.var(ddof=1) / len(gap) for gap in gaps)
-    return float(2 * stats.norm.sf(abs(gaps[0].mean()) / np.sqrt(variance))) if variance > 0 else np.nan
+    return float(2 * special.ndtr(-abs(gaps[0].mean()) / np.sqrt(variance))) if variance > 0 else np.nan
 
 
 def best_threshold(target: np.ndarray, score: np.ndarray, by: str = "rates") -> float:
@@ -105,7 +108,9 @@ def best_threshold(target: np.ndarray, score: np.ndarray, by: str = "rates") -> 
     positives, negatives = found[0], false[0]
     if by == "f1":
         return float(candidates[np.argmax(found / (found + false + positives))])
-    return float(candidates[np.argmin(false * positives - found * negatives)])  # in whole numbers, so that ties are exact
+    return float(
+        candidates[np.argmin(false * positives - found * negatives)]
+    )  # in whole numbers, so that ties are exact
 
 
 class OperatingPoint(NamedTuple):

@@ -7,7 +7,7 @@ from statsmodels.stats.multicomp import pairwise_tukeyhsd
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.oneway import anova_oneway
 
-from embryoflow.components.evaluate.stats import cycles, rounds, statistics
+from embryoflow.components.evaluate.stats import cycles, statistics
 from embryoflow.shared.evaluation.metrics import METRICS, Rows
 
 REFERENCES = {
@@ -84,11 +84,6 @@ def test_equation_8_weighs_rates_so_that_rare_positives_are_still_called():
     grade = (0.66 * target + random.normal(3, size=2000)).round().clip(1, 5)
     false, true, thresholds = reference.roc_curve(target, grade)
     assert statistics.best_threshold(target, grade) == thresholds[np.argmax(true - false)] == 4
-
-
-def test_table_4s_t_test_matches_scipy():
-    aurocs = pd.DataFrame(np.random.default_rng(0).random((2, 9)), ["F", "grader"])
-    assert rounds.t_tests(aurocs, "F")["grader"] == pytest.approx(stats.ttest_ind(*aurocs.to_numpy()).pvalue)
 
 
 def test_order_within_cycles():

@@ -90,6 +90,14 @@ def test_a_model_that_skips_its_hard_cases_does_not_lead(tmp_path):
     assert "whole has AUROC" in page
 
 
+@pytest.mark.parametrize("change", [{}, {"age": 30, "prediction": 0.5, "part": "external"}])
+def test_predictions_of_rounds_need_no_hours_curves_or_validation(tmp_path, change):
+    table = predictions({"a": 1.0}, folds=1, patients=10).assign(**change)
+    _, _, page = compared(table.assign(group=table["target"].map({1: "KIDp", 0: "KIDn"})), tmp_path)
+    assert "at the test hour" in page
+    assert "flatters" in page
+
+
 def test_hostile_names_stay_text(tmp_path):
     script, formula = "<script>alert(1)</script> $x^{", "=cmd|' /C calc'!A0"
     _, _, page = compared(predictions({script: 1.0, formula: 1.0}).assign(task="@<b>t"), tmp_path)
@@ -129,7 +137,9 @@ def test_a_runs_own_predictions_give_its_own_metrics(results, tmp_path, tasks, o
     pd.read_parquet(results / "predictions.parquet").query(tasks).to_parquet(tmp_path / "p.parquet")
     assert command("compare", "p.parquet", "-o", ".", *options, cwd=tmp_path).returncode == 0
     key, compared = ["task", "model", "cohort", "subgroup", "metric"], pd.read_csv(tmp_path / "metrics.csv")
-    both = pd.read_csv(results / "metrics.csv").query(tasks).merge(compared, "outer", key, indicator=True)
+    own = pd.read_csv(results / "metrics.csv").query(tasks)
+    own = own[~own["subgroup"].str.endswith("at 72 h")]  # those come from the curves
+    both = own.merge(compared, "outer", key, indicator=True)
     assert set(both["_merge"]) == {"both"}
     np.testing.assert_allclose(both[["value_x", "low_x"]], both[["value_y", "low_y"]], atol=1e-6)
 
