@@ -14,11 +14,10 @@ from embryoflow.components.evaluate.stats.cohorts import (
     CONTRASTS,
     DAY_THREE,
     MAIN_CONTRAST,
-    cohorts,
     contrasts,
     day_three_rows,
     day_three_scores,
-    first_cohort,
+    in_cohort,
     on_day_three,
 )
 from embryoflow.components.evaluate.stats.results import Result
@@ -46,12 +45,12 @@ def _lines(result: Result, aurocs: pd.DataFrame, x: str, caption: str) -> Chart:
     return Chart(caption, figures.lines(aurocs, x, "AUROC", dashed))
 
 
-def _charts_by_hour(result: Result, by_contrast: pd.DataFrame) -> Iterator[Chart]:
+def _charts_by_hour(result: Result, cohort: str, by_contrast: pd.DataFrame) -> Iterator[Chart]:
     """Draws figure 4, and the supplement's for the other two contrasts."""
     if result.curves is None:
         return
     outside = by_contrast[by_contrast["model"].isin(result.card.outside)]
-    for contrast, hourly in rounds.by_hour(result.curves).items():
+    for contrast, hourly in rounds.by_hour(result.curves, cohort).items():
         levels = outside[outside["contrast"] == contrast].set_index("model")["value"]
         aurocs = pd.concat([hourly, pd.DataFrame(dict.fromkeys(hourly.columns, levels))])
         yield _lines(result, aurocs, "Hours post insemination", f"{contrast}, by hour.")
@@ -59,9 +58,7 @@ def _charts_by_hour(result: Result, by_contrast: pd.DataFrame) -> Iterator[Chart
 
 def _charts_by_age(result: Result, cohort: str, tested: pd.DataFrame) -> Iterator[Chart]:
     """Draws the four panels of figure 5."""
-    day_three = dict(cohorts(day_three_rows(result.card, result.predictions, result.curves))).get(
-        cohort, tested.head(0)
-    )
+    day_three = in_cohort(day_three_rows(result.card, result.predictions, result.curves), cohort)
     for hours, rows in ((DAY_THREE, day_three), (result.test_hour, tested)):
         for contrast, own in contrasts(rows).items():
             if contrast in (MAIN_CONTRAST, CONTRASTS[ANEUPLOID]) and not (aged := rounds.by_age(own)).empty:
@@ -115,12 +112,12 @@ def _table_of_embryologists(result: Result, labelled: pd.DataFrame, lead: str) -
 
 
 def add_rounds(section: Section, result: Result, cohort: str, averaged: Averaged) -> None:
-    tested = first_cohort(result.predictions).query("model in @result.models")
+    tested = in_cohort(result.predictions, cohort).query("model in @result.models")
     labelled, by_contrast = tested.dropna(subset="target"), rounds.by_contrast(result, cohort)
     points = working_points.of_models(result, labelled)
     section.pictures += [
         working_points.roc_chart(result, averaged, points),
-        *_charts_by_hour(result, by_contrast),
+        *_charts_by_hour(result, cohort, by_contrast),
         *_charts_by_age(result, cohort, tested),
         *working_points.roc_charts_by_age(result, labelled, averaged.lead),
     ]

@@ -10,7 +10,7 @@ from embryoflow.components.evaluate.report.page import Section, Table
 from embryoflow.components.evaluate.report.rounds_section import add_rounds
 from embryoflow.components.evaluate.report.wording import format_number
 from embryoflow.components.evaluate.spec import ROUNDS
-from embryoflow.components.evaluate.stats.cohorts import ALL, SAMPLE, first_cohort
+from embryoflow.components.evaluate.stats.cohorts import ALL, SAMPLE, in_cohort
 from embryoflow.components.evaluate.stats.comparisons import IN_COMMON
 from embryoflow.components.evaluate.stats.results import Result
 from embryoflow.shared.evaluation import figures
@@ -44,13 +44,13 @@ def _metric_tables(result: Result, cohort: str) -> Iterator[Table]:
         pairs = pairs[(pairs["subgroup"] != ALL) & (pairs[["model_a", "model_b"]] == lead[0]).any(axis=1)]
         caption = (
             f"Differences in {title} by subgroup, between {lead[0]} and the others. "
-            "Holm's correction is within a subgroup. comparisons.csv has every pair."
+            "Holm's correction is within a subgroup. comparisons.csv has the other pairs."
         )
         yield Table(caption, differences(pairs), folded=True)
 
 
-def _averaged(result: Result, lead: str) -> Averaged:
-    rows = result.reporting.headline_rows(first_cohort(result.predictions))
+def _averaged(result: Result, cohort: str, lead: str) -> Averaged:
+    rows = result.reporting.headline_rows(in_cohort(result.predictions, cohort))
     shown = [
         model
         for model in (*result.models, AGE_ALONE, COVARIATES_ALONE)
@@ -84,7 +84,7 @@ def task_section(result: Result) -> Section:
         section.paragraphs.append("Not every model scored the same samples. Each pair is compared on those in common.")
     section.tables += [table for cohort in cohorts for table in _metric_tables(result, cohort)]
     if cohorts and (lead := wording.leading(result, cohorts[0])):
-        averaged = _averaged(result, lead[0])
+        averaged = _averaged(result, cohorts[0], lead[0])
         section.pictures += [_bars(result, cohorts[0]), *result.reporting.charts(averaged)]
         section.pictures += _by_pretraining_share(result, cohorts[0])
         if result.card.kind == ROUNDS:

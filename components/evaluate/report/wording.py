@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.evaluate.stats.cohorts import ALL, DAY_THREE, MAIN_CONTRAST, cohorts, on_day_three
+from embryoflow.components.evaluate.stats.cohorts import ALL, DAY_THREE, MAIN_CONTRAST, in_cohort, on_day_three
 from embryoflow.components.evaluate.stats.results import Result
 from embryoflow.shared.evaluation.baselines import of_covariates
 from embryoflow.shared.patients.parts import TEST, VALIDATION
@@ -75,7 +75,7 @@ def _added_by_the_picture(result: Result, cohort: str, model: str) -> str:
     pair = pair[(pair["model_a"] == model) & (pair["model_b"] == baseline)]
     if not names or pair.empty or model in (*result.card.outside, *result.card.without_picture):
         return ""
-    answers = dict(cohorts(result.predictions))[cohort].query("model == @baseline")
+    answers = in_cohort(result.predictions, cohort).query("model == @baseline")
     if answers["prediction"].nunique() == 1 and len(answers["probabilities"].dropna().map(tuple).unique()) <= 1:
         return f"These embryos lack {listed(list(names))}, or do not differ in that."
     verdict = (

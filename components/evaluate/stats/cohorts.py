@@ -33,8 +33,8 @@ def cohorts(predictions: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     yield from external.groupby(external["cohort"].fillna(EXTERNAL).replace(TEST, f"{TEST} ({EXTERNAL})"))
 
 
-def first_cohort(predictions: pd.DataFrame) -> pd.DataFrame:
-    return next(cohorts(predictions))[1]
+def in_cohort(predictions: pd.DataFrame, cohort: str) -> pd.DataFrame:
+    return next((rows for name, rows in cohorts(predictions) if name == cohort), predictions.head(0))
 
 
 def kidp_against(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -84,5 +84,5 @@ def on_day_three(contrast: str) -> str:
 
 
 def day_three_subgroups(day_three: pd.DataFrame, cohort: str) -> Iterator[Subgroup]:
-    rows = dict(cohorts(day_three)).get(cohort, day_three.head(0))
-    yield from (Subgroup(on_day_three(name), own) for name, own in contrasts(rows).items())
+    for name, rows in contrasts(in_cohort(day_three, cohort)).items():
+        yield Subgroup(on_day_three(name), rows)

@@ -13,7 +13,7 @@ from embryoflow.components.evaluate.stats.cohorts import (
     DAY_THREE,
     MAIN_CONTRAST,
     contrasts,
-    first_cohort,
+    in_cohort,
     on_day_three,
 )
 from embryoflow.components.evaluate.stats.results import Result
@@ -50,9 +50,9 @@ def by_contrast(result: Result, cohort: str) -> pd.DataFrame:
     return pd.concat(found, ignore_index=True)
 
 
-def by_hour(curves: pd.DataFrame) -> dict[str, pd.DataFrame]:
+def by_hour(curves: pd.DataFrame, cohort: str) -> dict[str, pd.DataFrame]:
     """Returns for each contrast the AUROC, with models as rows and hours as columns (fig. 4)."""
-    rows = first_cohort(curves[["model", "fold", "hours", "part", "cohort", "group", "target", "prediction"]])
+    rows = in_cohort(curves[["model", "fold", "hours", "part", "cohort", "group", "target", "prediction"]], cohort)
     return {
         name: mean_auroc(own, ["model", "hours"]).unstack(sort=False).sort_index(axis=1)
         for name, own in contrasts(rows).items()
