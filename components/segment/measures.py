@@ -1,4 +1,4 @@
-"""Erlich et al.'s measures of a segmenter, on held-out masks."""
+"""Erlich et al.'s measures of a segmenter."""
 
 import cv2
 import numpy as np

@@ -8,14 +8,19 @@ import pytest
 import torch
 
 from embryoflow.components.crop.outline import outline
+from embryoflow.components.segment import from_masks
 from embryoflow.components.segment.measures import measures
 from embryoflow.components.segment.spec import SHIPPED
 from embryoflow.components.segment.train import weighted_soft_hinge
 from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
 from embryoflow.shared import imaging
+from embryoflow.shared.drawing.embryo import Anatomy, Specimen
+from embryoflow.shared.drawing.microscope import Scene, photograph
 from embryoflow.shared.errors import EmbryoflowError
-from tests.support import box_iou, command, drawn, drawn_jpeg, run_in_process, table, write
+from embryoflow.shared.models.segmenter import SegmenterConfig
+from embryoflow.shared.models.weights import TENSORS
+from tests.support import box_iou, command, drawn, drawn_jpeg, run_in, run_in_process, table, write, write_sheet
 
 BOX = ["x0", "y0", "x1", "y1"]
 CHANGES = {
@@ -140,12 +145,50 @@ def test_erlichs_measures_match_a_hand_worked_case():
     assert measures(found, masks) == pytest.approx(expected)
 
 
+def masked_study(folder, parts, misplaced=()):
+    """Draws a masked embryo for each of the parts. The masks of the `misplaced` parts are beside their embryos."""
+    for seed, part in enumerate(parts):
+        random = np.random.default_rng(seed)
+        scene = Scene(place=complex(*random.uniform(-0.12, 0.12, 2)))
+        picture, tissue = photograph(Specimen(Anatomy(cells=4), 24, random), scene, 96, random)
+        mask = np.roll(tissue > 0, 24 if part in misplaced else 0, axis=1)
+        write(folder / f"a/e{seed}.png", imaging.png(picture))
+        write(folder / f"masks/e{seed}.png", imaging.png(mask.astype(np.uint8) * 255))
+    write_sheet(folder / "split.csv", "embryo,part", [(f"e{seed}", part) for seed, part in enumerate(parts)])
+    return folder
+
+
+def trained_segmenter(folder, method, size, epochs):
+    """Returns the segmenter's files and its measures."""
+    segment = f"[segment]\nmethod = '{method}'\nsize = {size}\nepochs = {epochs}\nbatch = 4\npretrained = false\n"
+    rest = segment + "[split]\nfolds = 2\nfile = 'split.csv'\n"
+    run = run_in(folder, "masks.embryo = 'masks/{embryo}.png'", rest=rest, until="segment")
+    return run.artifact(("segment",), "segmenter"), json.loads(run.artifact(("segment",), "measures").read())
+
+
 @pytest.mark.parametrize(
-    ("method", "size", "losses"), [("femi", 96, ["bce"]), ("erlich", 32, ["weighted_hinge", "hinge"])]
+    ("method", "size", "losses"), [("femi", 96, ["bce"]), ("erlich", 16, ["weighted_hinge", "hinge"])]
 )
-def test_each_papers_segmenter_learns_from_masks(study, method, size, losses):
-    settings = [f"method={method}", f"size={size}", "pretrained=false", "epochs=6"]
-    run = run_in_process("study.toml", overrides=[f"segment.{setting}" for setting in settings], until="segment")
-    measured = json.loads(run.artifact(("segment",), "measures").read())
+def test_each_papers_segmenter_learns_from_masks(tmp_path, method, size, losses):
+    _, measured = trained_segmenter(masked_study(tmp_path, ["fold0", "fold1", "test"] * 7), method, size, epochs=6)
     assert list(measured) == losses
     assert all(figures["auc"] > 0.9 for figures in measured.values())
+
+
+def test_the_segmenter_is_measured_only_on_masks_that_had_no_say_in_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        from_masks, "SegmenterConfig", lambda network, size: SegmenterConfig(network="small", size=size)
+    )
+    training, tested = ["fold0", "fold1"] * 3, ["test", "test", "external"]
+    studies = [
+        masked_study(tmp_path / "true", training + tested),
+        masked_study(tmp_path / "misplaced", training + tested, misplaced=tested),
+        masked_study(tmp_path / "untested", training),
+    ]
+    segmenters, (true, misplaced, untested) = zip(
+        *(trained_segmenter(it, "femi", 64, 2) for it in studies), strict=True
+    )
+    assert len({it.read(f"segmenter/{TENSORS}") for it in segmenters}) == 1
+    assert true["bce"]["auc"] != pytest.approx(misplaced["bce"]["auc"], abs=0.01)
+    assert (true["bce"]["masks"], true["bce"]["patients"]) == (3, 3)
+    assert untested == {}
