@@ -22,7 +22,6 @@ from embryoflow.shared.evaluation import figures
 from embryoflow.shared.evaluation.metrics import metrics_named
 from embryoflow.shared.evaluation.reporting import Chart, Reporting
 from embryoflow.shared.models.heads import EmbeddingModel, Encoder
-from embryoflow.shared.patients.parts import EXTERNAL
 from embryoflow.shared.settings import Search
 from embryoflow.shared.tasks.frames import Timing, embryo_samples
 from embryoflow.shared.tasks.labels import is_binary
@@ -33,10 +32,10 @@ from embryoflow.shared.training.losses import semi_hard_triplet
 ANY_DISH, SAME_DISH = "any dish", "same dish"
 
 
-def _partners(pools: pd.Series) -> np.ndarray:
-    """Gives each row the position of another in its pool, the same for every model, or its own if it is alone."""
+def _partners(pools: pd.DataFrame) -> np.ndarray:
+    """Gives each row the position of an equal one, the same for every model, or its own if it is alone."""
     partners = np.arange(len(pools))
-    for members in pools.groupby(pools.to_numpy()).indices.values():
+    for members in pools.groupby(list(pools)).indices.values():
         ring = np.random.default_rng(0).permutation(members)
         partners[ring] = np.roll(ring, 1)
     return partners
@@ -106,11 +105,13 @@ class WitnessingTask(Task):
         return samples.assign(prediction=_similarity(values[:, 0], values[:, 1]))
 
     def test_predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
-        """Returns two balanced sets of pairs: each embryo's early frame with its own late one, and with another's."""
-        anywhere = samples["part"] + samples["cohort"].where(samples["part"] == EXTERNAL, "")
+        """Returns two balanced sets of pairs: each embryo's early frame with its own late one, and with another's.
+
+        The other is of the same cohort, since a different incubator gives a pair away.
+        """
         own, found = np.arange(len(samples)), []
-        for group, pools in ((ANY_DISH, anywhere), (SAME_DISH, samples["dish"])):
-            partners = _partners(pools)
+        for group, alike in ((ANY_DISH, ["part", "cohort"]), (SAME_DISH, ["part", "cohort", "dish"])):
+            partners = _partners(samples[alike])
             for target, whose, late in ((1.0, "same", own), (0.0, "other", partners)):
                 pairs = samples.assign(target=target, group=group, sample=f"{group}: {whose} embryo")
                 found.append(pairs.assign(prediction=_similarity(values[:, 0], values[late, 1]))[partners != own])

@@ -161,6 +161,14 @@ def test_witnessing_pairs_are_balanced_and_stay_within_their_dish():
     assert (pairs["prediction"][pairs["group"] == "same dish"] == 1).all()
 
 
+def test_an_incubator_does_not_give_a_witnessing_pair_away():
+    parts, cohorts = np.repeat(["validation", "test", "external"], 8), np.tile(["north", "south"], 12)
+    scored = pd.DataFrame({"part": parts, "cohort": cohorts, "dish": np.arange(24) // 4, "embryo": range(24)})
+    incubators = pd.get_dummies(parts + cohorts).to_numpy(float)  # vectors that know nothing of the embryo
+    pairs = parse_task({"kind": "witnessing"}).test_predictions(scored, np.stack([incubators, incubators], axis=1))
+    assert pairs["prediction"].tolist() == [1] * 96
+
+
 @pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
 def test_score_cam_points_at_what_a_model_has_learned_to_look_for(name):
     torch.manual_seed(0)
