@@ -56,7 +56,7 @@ def check(step: Check[SelectSettings]) -> Outputs:
     study = Study(Study.subjects_of(embryos, split), central, *map(step.table, ("labels", "stages", "masks")))
     selected = select(step.settings, study)
     disputed = selected.disputed(copies)
-    findings.evidence += describe_disputes(disputed)
+    findings.evidence += describe_disputes(disputed) + selected.notes()
     findings.tables["Identical or copied pictures (kept in one part)"] = _copy_sets(copies, disputed)
     findings.tables["Samples by part (+ positive)"] = _samples(selected, step.settings.tasks)
     findings.left_out += [(f"embryos of {task}", why, count, "") for task, why, count in selected.lost()]

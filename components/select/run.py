@@ -39,6 +39,9 @@ class Selected:
         """Lists each task's reasons for leaving embryos out, and how many it left."""
         return [(name, why, count) for name, funnel in self.funnels.items() for why, count in funnel.lost.items()]
 
+    def notes(self) -> list[str]:
+        return [note for funnel in self.funnels.values() for note in funnel.notes]
+
     def disputed(self, alike: pd.DataFrame) -> dict[str, pd.Series]:
         """Returns by task the embryos whose label is not that of another embryo with the same pictures."""
         found = {}
@@ -123,5 +126,5 @@ def run(step: Step[SelectSettings]) -> None:
         step.write_table(f"scores-{name}", selected.scores[name], tables.PREDICTIONS)
     step.write_table("left_out", pd.DataFrame(selected.lost(), columns=tables.UNUSED.names), tables.UNUSED)
     disputed = selected.disputed(step.inputs["copies"].table_or_empty(tables.COPIES))
-    step.write("evidence.json", json.dumps(evidence + describe_disputes(disputed)))
+    step.write("evidence.json", json.dumps(evidence + describe_disputes(disputed) + selected.notes()))
     step.counts.update({name: len(samples) for name, samples in selected.samples.items()})

@@ -1,9 +1,11 @@
 """Each task's samples, and the reasons why embryos have none."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.errors import EmbryoflowError, Problems, suggest
 from embryoflow.shared.frames.planes import STACK
 from embryoflow.shared.patients.parts import EXTERNAL, TEST, fold_of, may_learn_from, trains
 from embryoflow.shared.tasks.labels import Label, read_label
@@ -11,10 +13,36 @@ from embryoflow.shared.tasks.study import Funnel, Study
 from embryoflow.shared.tasks.task import Task
 
 
+def _with_external_cohorts(name: str, task: Task, study: Study, funnel: Funnel) -> Study:
+    """Makes the test patients of the task's external cohorts external, and leaves those cohorts' others out.
+
+    Pretraining, the segmenter and reused weights may have learned from the others, so they cannot be tested.
+    """
+    subjects = study.subjects
+    known = sorted(subjects["cohort"].unique())
+    Problems(
+        f'[tasks.{name}] `external` names "{cohort}", which is no embryo\'s cohort. {suggest(cohort, known)}'
+        for cohort in task.external
+        if cohort not in known
+    ).raise_any()
+    named = subjects["cohort"].isin(task.external)
+    seen = named & may_learn_from(subjects["part"])
+    subjects = subjects.assign(part=subjects["part"].mask(named, EXTERNAL))[~seen]
+    funnel.require(subjects["embryo"], "a training patient in a cohort that is external to the task")
+    return replace(study, subjects=subjects)
+
+
 def task_samples(name: str, task: Task, study: Study) -> tuple[pd.DataFrame, Funnel]:
     funnel = Funnel(study.subjects)
+    if task.external:
+        study = _with_external_cohorts(name, task, study, funnel)
     samples = task.samples(name, study, funnel)
     samples = samples.merge(study.subjects, on="embryo").sort_values(STACK, ignore_index=True)
+    funnel.notes += [
+        f"In {name}, no test patient of the external cohort {cohort} has a sample."
+        for cohort in task.external
+        if cohort not in set(samples["cohort"])
+    ]
     samples["dish"] = samples["cycle"].fillna(samples["patient"])
     if task.bands:
         banded = samples["target"]

@@ -186,6 +186,13 @@ class Recipe(Settings):
                 raise ValueError(f"{name} has a model of age alone, but no source has `columns.age`.")
             if ageless and OOCYTE_AGE in entry.covariate_names:
                 raise ValueError(f"{name} takes the oocyte's age, but no source has `columns.age`.")
+        divided = [source.name for source in self.sources if source.columns.cohort]
+        for name, table in self.tasks.items():
+            if named := [cohort for cohort in table.task.external if cohort in divided]:
+                raise ValueError(
+                    f"tasks.{name}: `external` names the source {named[0]}, which `columns.cohort` divides. "
+                    "List its cohorts, and if one of them has the source's name, rename the source."
+                )
         for name, rounds in self.rounds.items():
             if rounds.folds > self.split.folds:
                 raise ValueError(f"rounds.{name} asks for more folds than the split's {self.split.folds}.")

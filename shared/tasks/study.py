@@ -30,6 +30,7 @@ class Funnel:
     def __init__(self, subjects: pd.DataFrame) -> None:
         self.embryos = pd.Index(subjects["embryo"])
         self.lost: dict[str, int] = {}
+        self.notes: list[str] = []  # sentences for the report, on what is no count of embryos
 
     def require(self, having: pd.Index | pd.Series, reason: str) -> None:
         kept = self.embryos.isin(having.unique())

@@ -15,10 +15,11 @@ __lazy_modules__ = [
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import BeforeValidator
 from torch import Tensor, nn
 
 from embryoflow.shared.evaluation.reporting import Reporting
@@ -27,7 +28,7 @@ from embryoflow.shared.models import encoders
 from embryoflow.shared.models.encoders import Architecture
 from embryoflow.shared.models.heads import Encoder
 from embryoflow.shared.models.weights import AGE, Model
-from embryoflow.shared.settings import Cropping, Rule, Search, Settings
+from embryoflow.shared.settings import Cropping, Rule, Search, Settings, as_list
 from embryoflow.shared.tasks.frames import Timing
 from embryoflow.shared.tasks.study import Funnel, Study
 from embryoflow.shared.training.augment import flip_rotate_zoom_shift
@@ -40,6 +41,7 @@ class Task(Settings):
     kind: str
     bands: dict[str, tuple[float, float]] = {}
     band_column: str | None = None
+    external: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()  # cohorts that it is only tested on
 
     reporting: ClassVar[Reporting]
     family: ClassVar[Family | None] = None  # of its calibration. Without one, `auto` is an ordinary network
@@ -151,6 +153,10 @@ class Task(Settings):
     def has_saliency(self) -> bool:
         """Whether a model makes one number of one image, which Score-CAM can explain."""
         return self.has_target and not self.clip_length
+
+    def explained(self, output: Tensor) -> Tensor:
+        """Returns that number for a batch of outputs. It rises with the prediction."""
+        return output[:, 0]
 
     @abstractmethod
     def decode(self, output: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt
-from torch import Tensor, from_numpy, nn
+from torch import Tensor, arange, from_numpy, nn
 from torch.nn.functional import cross_entropy, pad
 
 from embryoflow.shared.data.text import plain
@@ -117,6 +117,11 @@ class StageTask(NumericTask):
         onsets = _onsets(times.drop(disordered), ranks).sort_values("onset", kind="stable")
         timed = study.central.dropna(subset="hours").sort_values("hours")
         staged = pd.merge_asof(timed, onsets, left_on="hours", right_on="onset", by="embryo")
+        if len(unsure := funnel.of(staged[staged["has_end"].eq(False)])):
+            funnel.notes.append(
+                f"In {name}, {len(unsure):,} frames of {unsure['embryo'].nunique():,} embryos are left out, "
+                "since the time of the stage after theirs is blank."
+            )
         return staged[staged["has_end"].eq(True)]
 
     def samples(self, name: str, study: Study, funnel: Funnel) -> pd.DataFrame:
@@ -148,7 +153,18 @@ class StageTask(NumericTask):
         return super().loss(output, target, search) if output.shape[1] == 1 else cross_entropy(output, target.long())
 
     def decode(self, output: Tensor) -> Tensor:
-        return super().decode(output) if output.shape[1] == 1 else _place(output.softmax(dim=1))
+        """Returns the stage's place, or from a softmax head each stage's probability."""
+        return super().decode(output) if output.shape[1] == 1 else output.softmax(dim=1)
+
+    def explained(self, output: Tensor) -> Tensor:
+        """Returns the stage's place, or from a softmax head the expected one."""
+        decoded = self.decode(output)
+        return decoded if decoded.ndim == 1 else decoded @ arange(len(self.stages)).to(decoded)
+
+    def predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
+        return (
+            super().predictions(samples, values) if values.ndim == 1 else self.calibrated_predictions(samples, values)
+        )
 
     def calibrated_predictions(self, samples: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
-        return samples.assign(prediction=_place(from_numpy(values)).numpy())
+        return samples.assign(prediction=_place(from_numpy(values)).numpy(), probabilities=list(values))

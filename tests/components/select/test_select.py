@@ -84,6 +84,9 @@ def test_frames_beside_a_blank_stage_time_get_no_stage():
     staged = samples.groupby("embryo")[["hours", "target"]].apply(lambda it: dict(it.to_numpy().tolist())).to_dict()
     assert staged == {"e0": {15: 0, 25: 1, 35: 2}, "e1": {35: 2}, "e2": {15: 0}}
     assert funnel.lost == {"stage times that are out of order": 1}
+    assert funnel.notes == [
+        "In t, 4 frames of 2 embryos are left out, since the time of the stage after theirs is blank."
+    ]
 
 
 def test_a_numbered_part_of_a_grade_cannot_also_be_ignored():
