@@ -79,10 +79,10 @@ def write_picture(step: Step[FinetuneSettings], trial: Trial) -> None:
         inputs, covariates, target = loader.take(rows[: task.illustrated])
         step.write(*task.illustrate(task.decode(network(inputs, covariates)), inputs, target))
     elif step.settings.draws_saliency:
-        rows, backbone = rows[: step.settings.search.saliency], loader.model.encoder.backbone
-        assert backbone and isinstance(network, TunedModel)
+        rows = rows[: step.settings.search.saliency]
+        assert isinstance(network, TunedModel)
         images = hold_images(Crops(step.inputs["crops"]), loader.frames[rows])(loader.frames[rows, 0])
-        step.write("picture.jpg", visualize.saliency(network, backbone, images, loader.covariates[rows.tolist()]))
+        step.write("picture.jpg", visualize.saliency(loader.model, network, images, loader.covariates[rows.tolist()]))
 
 
 def run(step: Step[FinetuneSettings]) -> None:

@@ -180,8 +180,36 @@ def test_score_cam_points_at_what_a_model_has_learned_to_look_for(name):
         optimizer.zero_grad()
         built.task.loss(model(built.frozen(images), None), 5 * images[:, 0, 70, 40].round(), Search()).backward()
         optimizer.step()
-    heat = visualize.score_cam(model.eval(), built.encoder.backbone, images[0, 0], torch.zeros(0))
+    heat = visualize.score_cam(built, model.eval(), images[0, 0], torch.zeros(0))
     assert heat[64:96, 32:64].mean() > 1.5 * heat.mean()
+
+
+@pytest.mark.parametrize(
+    ("task", "head"),
+    [
+        ({"kind": "binary", "column": "x"}, "linear"),
+        ({"kind": "regression", "column": "x", "scale": 14}, "linear"),
+        ({"kind": "ordinal", "column": "x", "classes": [*"ABC"]}, "linear"),
+        ({"kind": "stage", "stages": [*"abc"]}, "linear"),
+        ({"kind": "stage", "stages": [*"abc"]}, "softmax"),
+    ],
+)
+def test_score_cam_follows_the_head_however_little_its_output_varies(task, head):
+    torch.manual_seed(0)
+    built = task_model(Model(backbone="test_resnet", pretrained=False, size=128, head=head), parse_task(task), 0)
+    images, model = 0.02 * torch.rand(1, 1, 128, 128, device=device()).repeat(2, 1, 1, 1), built.build().eval()
+    images[0, :, 64:96, 32:64] = 1
+    with_square, without = built.frozen(images)[:, 0]
+
+    def heat(rise):
+        """The map of a head whose last output rises by so much with the square."""
+        model.output.weight.data[-1] = rise * (with_square - without) / (with_square - without).square().sum()
+        return visualize.score_cam(built, model, images[0, 0], torch.zeros(0))
+
+    raising, lowering = heat(1 / 14), heat(-1 / 14)
+    assert raising[64:96, 32:64].mean() > 2 * raising.mean()
+    assert lowering[64:96, 32:64].mean() < 0.05
+    assert not heat(0).any()
 
 
 def test_stored_streamed_and_recomputed_features_give_the_same_predictions(study, monkeypatch):
@@ -227,6 +255,8 @@ def test_three_planes_with_softmax_and_age_alone_run_and_score(study, tmp_path):
     ]
     folder = api.export(run_in_process("study.toml", overrides=overrides), tmp_path).parent
     predicted = pd.read_parquet(folder / "predictions.parquet").query("part == 'test'")
+    stages = predicted[predicted["task"] == "stage"]
+    np.testing.assert_array_equal(np.stack(stages["probabilities"]).argmax(axis=1), stages["prediction"].round())
     for model, key in (("stage/planes", ["embryo", "sample"]), ("icm/age", ["embryo"])):
         expected = predicted[predicted["task"] + "/" + predicted["model"] == model].groupby(key)["prediction"].mean()
         scores = api.score(folder / "models" / model, "north/images", "sheet.csv").set_index(key)["prediction"]
