@@ -69,7 +69,7 @@ SAMPLES = extend(
     masks=pa.list_(pa.binary()),
     covariates=pa.list_(TEXT),
 )
-OUTCOMES = extend(SUBJECT, group=TEXT, target=REAL, filmed=REAL, covariates=pa.list_(TEXT))
+OUTCOMES = extend(SUBJECT, group=TEXT, target=REAL, filmed=REAL, aneuploid=REAL, covariates=pa.list_(TEXT))
 FRAME_SCORES = schema(fold=WHOLE, embryo=TEXT, hours=REAL, score=REAL)
 TEACHER = schema(fold=WHOLE, embryo=TEXT, part=TEXT, group=TEXT, score=REAL)
 THETA = schema(fold=WHOLE, theta=REAL, positives=WHOLE, negatives=WHOLE)

@@ -22,6 +22,7 @@ class Rows:
     overlap: np.ndarray | None = None
     threshold: float = np.nan
     classes: tuple[float, float] = (-np.inf, np.inf)  # the first and the last
+    probabilities: np.ndarray | None = None  # (rows, classes), of a model that gives them
 
 
 def _sums(levels: np.ndarray, amounts: np.ndarray, rows: Rows, weights: np.ndarray) -> np.ndarray:
@@ -102,7 +103,10 @@ def top1(rows: Rows, weights: np.ndarray) -> np.ndarray:
 
 
 def top2(rows: Rows, weights: np.ndarray) -> np.ndarray:
-    """Returns how often the target is one of the two classes nearest the prediction."""
+    """Returns how often the target is one of the two likeliest classes, or else of the two nearest the prediction."""
+    if rows.probabilities is not None:
+        likeliest = rows.probabilities.argsort(axis=1)[:, -2:]
+        return _mean((likeliest == rows.target[:, None]).any(axis=1), rows, weights)
     lower = np.clip(np.floor(rows.prediction), rows.classes[0], rows.classes[1] - 1)
     return _mean((lower == rows.target) | (lower + 1 == rows.target), rows, weights)
 

@@ -20,6 +20,8 @@ SHEETS = {
     "least_certain": "Failures, and the least certain outlines.",
 }
 MEASURES = {
+    "masks": "Masks",
+    "patients": "Patients",
     "detected": "Found with IoU > 0.9",
     "false_clusters": "False clusters an image",
     "accuracy_in_box": "Pixel accuracy in the box",
@@ -60,8 +62,15 @@ def crop_section(step: Step[EvaluateSettings]) -> Section:
     for kind, caption in SHEETS.items():
         section.pictures += [Chart(caption, sheets.read(name), True) for name in sheets.names if kind in name][:1]
     if step.inputs["measures"].files:
-        table = pd.DataFrame(json.loads(step.inputs["measures"].read())).T.map(format_number).rename(columns=MEASURES)
-        section.tables.append(Table("The segmenter on held-out masks", table.reset_index(names="Loss")))
+        table = pd.DataFrame.from_dict(json.loads(step.inputs["measures"].read()), orient="index")
+        if table.empty:
+            section.paragraphs.append("The segmenter was not measured: no test or external patient has a mask.")
+        else:  # a store of format 1 has no counts
+            whose = "masks of test and external patients" if "masks" in table else "the masks that chose its epoch"
+            cells = table.map(lambda it: f"{it:,}" if isinstance(it, int) else format_number(it))
+            section.tables.append(
+                Table(f"The segmenter on {whose}", cells.rename(columns=MEASURES).reset_index(names="Loss"))
+            )
     return section
 
 

@@ -12,6 +12,10 @@ from embryoflow.shared.parallel import in_batches, in_threads
 CELLS_AT_ONCE = 4_000_000  # rows times resamples
 
 
+def _stacked(probabilities: pd.Series) -> np.ndarray | None:
+    return np.stack(probabilities.tolist()) if probabilities.notna().all() else None
+
+
 @dataclass(frozen=True)
 class Estimate:
     folds: np.ndarray
@@ -46,7 +50,13 @@ class Bootstrap:
         target, prediction, overlap = (table[name].to_numpy(float) for name in ("target", "prediction", "overlap"))
         folds = {
             key: Rows(
-                target[own], prediction[own], patient[own], overlap[own], self.thresholds.get(key, np.nan), self.classes
+                target[own],
+                prediction[own],
+                patient[own],
+                overlap[own],
+                self.thresholds.get(key, np.nan),
+                self.classes,
+                _stacked(table["probabilities"].iloc[own]),
             )
             for key, own in table.groupby(["model", "fold"]).indices.items()
         }
