@@ -1,5 +1,6 @@
 """The steps that a recipe asks for, and what each of them reads. Building it touches no file."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -12,11 +13,11 @@ from embryoflow.components.embed.spec import EmbedSettings
 from embryoflow.components.evaluate.spec import ROUNDS, EvaluateSettings, ReportedTask, pretraining_shares
 from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.components.ingest.spec import IngestSettings
-from embryoflow.components.rank.spec import Ranking, RankSettings
+from embryoflow.components.rank.spec import Loss, RankSettings
 from embryoflow.components.select.spec import SelectSettings
 from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.components.unpack.spec import UnpackSettings
-from embryoflow.pipelines.config.schema import Recipe, RoundsEntry, TaskEntry, as_data
+from embryoflow.pipelines.config.schema import ModelEntry, Recipe, RoundsEntry, TaskEntry, as_data
 from embryoflow.shared.errors import EmbryoflowError, suggest
 from embryoflow.shared.models.weights import AGE, AUTO, PRETRAINED_HERE, Model, Weights
 from embryoflow.shared.settings import Settings
@@ -106,6 +107,7 @@ class _Builder:
         self.recipe, self.shards = recipe, shards
         self.nodes: dict[str, Node] = {}
         self.reported: dict[str, Link] = {}  # evaluate's inputs
+        self.exportable: dict[str, dict[str, int]] = defaultdict(dict)  # by rounds table; see ReportedTask
         self.crop = self._prepare()
 
     def add(self, name: str, settings: Settings, inputs: dict[str, Link], after: Sequence[str] = ()) -> str:
@@ -202,28 +204,48 @@ class _Builder:
             self.report(step, f"{name}/{model_name}", "predictions", *outputs)
         self._baseline(name, entry)
 
+    def _smooth(
+        self, name: str, entry: RoundsEntry, rank: str, inputs: dict[str, Link], **own: str | float | None
+    ) -> dict[str, Link]:
+        """Adds the smooth step of a rank step, and returns what a student reads of it."""
+        shared = entry.model_dump(include={"alpha", "hours", "test_hours", "covariates"})
+        settings = SmoothSettings.model_validate(shared | own | {"task_name": name})
+        step = f"smooth-{name}-{settings.model_name.replace(' ', '-')}"
+        self.add(step, settings, links(rank, "scores") | inputs)
+        self.report(step, f"{name}/{settings.model_name}", "predictions", "curves", "theta")
+        return links(step, "teacher", "theta")
+
+    def _chain(self, name: str, entry: RoundsEntry, model_name: str, written: ModelEntry) -> None:
+        """Adds one encoder's ridge and rounds."""
+        model, outcomes = project(Model, written), {"outcomes": link("select", f"outcomes-{name}")}
+        on_images = self._pixels(model) | links(self.crop, "boxes") | outcomes
+        embed, span = EmbedSettings(model=model, blocks=0, hours=entry.hours), "all{:g}to{:g}h".format(*entry.hours)
+        on_vectors = on_images | {"features": self._embed(model_name, embed, span, on_images["boxes"])}
+        convex = RankSettings(model=model, convex=True, hours=entry.hours, folds=entry.folds)
+        ridge = self.add(f"rank-{name}-{model_name}-ridge", convex, on_vectors)
+        self._smooth(name, entry, ridge, outcomes, model_name=f"{model_name} ridge", alpha=1)
+        self.exportable[name][f"{model_name} ridge"] = 1
+        ranking = entry.ranking_of(written).model_dump() | {"hours": entry.hours, "test_hours": entry.test_hours}
+        known = outcomes | links(ridge, "guide") if entry.guide and entry.rounds > 1 else outcomes
+
+        def add_round(number: int, loss: Loss, teacher: dict[str, Link], suffix: str = "") -> dict[str, Link]:
+            first, second = (f"{model_name} {letter}{suffix}" for letter in ascii_uppercase[2 * number :][:2])
+            settings = RankSettings(model=model, loss=loss, **ranking)
+            inputs = (on_images if settings.blocks else on_vectors) | teacher
+            rank = self.add(f"rank-{name}-{first.replace(' ', '-')}", settings, inputs)
+            self.exportable[name][second] = number + 1 if number and not suffix else 0
+            return self._smooth(name, entry, rank, known, frame_model=first, model_name=second)
+
+        first_teacher, (main, *others) = add_round(0, "pairs", {}), dict.fromkeys(entry.loss)
+        for loss in others if entry.rounds > 1 else ():
+            add_round(1, loss, first_teacher, f" {loss}")
+        teacher = first_teacher
+        for number in range(1, entry.rounds):
+            teacher = add_round(number, main, teacher)
+
     def rounds(self, name: str, entry: RoundsEntry) -> None:
-        outcomes = {"outcomes": link("select", f"outcomes-{name}")}
         for model_name, written in self.recipe.models_of(entry).items():
-            model, ranking = project(Model, written), project(Ranking, entry).model_dump()
-            ranking["blocks"] = written.blocks[0] if written.blocks else entry.blocks
-            inputs = self._pixels(model) | links(self.crop, "boxes") | outcomes
-            if ranking["blocks"] == 0:
-                embed = EmbedSettings(model=model, blocks=0, hours=entry.hours)
-                span = "all{:g}to{:g}h".format(*entry.hours)
-                inputs["features"] = self._embed(model_name, embed, span, inputs["boxes"])
-            for first, second in list(zip(ascii_uppercase[::2], ascii_uppercase[1::2], strict=True))[: entry.rounds]:
-                settings = RankSettings(model=model, hours=entry.hours, **ranking)
-                rank = self.add(f"rank-{name}-{model_name}-{first}", settings, inputs)
-                smoothing = SmoothSettings(
-                    task_name=name,
-                    frame_model=f"{model_name} {first}",
-                    model_name=f"{model_name} {second}",
-                    **entry.model_dump(include={"alpha", "hours", "test_hours", "covariates"}),
-                )
-                smooth = self.add(f"smooth-{name}-{model_name}-{second}", smoothing, links(rank, "scores") | outcomes)
-                self.report(smooth, f"{name}/{smoothing.model_name}", "predictions", "curves", "theta")
-                inputs = inputs | links(smooth, "teacher", "theta")
+            self._chain(name, entry, model_name, written)
         self.reported[f"predictions/{name}/outside scores"] = link("select", f"scores-{name}")
         self._baseline(name, entry)
 
@@ -244,6 +266,7 @@ class _Builder:
                 kind=ROUNDS,
                 covariates=rounds.covariates,
                 outside=tuple(rounds.scores),
+                exportable=self.exportable[name],
                 embryologists=tuple(it for it, score in rounds.scores.items() if score.embryologist),
                 given_at={it: score.hours for it, score in rounds.scores.items() if score.hours is not None},
             )

@@ -27,6 +27,7 @@ def as_list(value: object) -> object:
 
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_]*$", max_length=40)]
+Alpha = Annotated[float, Field(gt=0, le=1)]  # a moving average's weight for a new frame
 Share = Annotated[float, Field(ge=0, le=1)]
 OneOrMore = Annotated[
     tuple[Item, ...],

@@ -1,4 +1,7 @@
-"""Reads every step's `predictions`, and what the report shows. Writes the result files, and `predictions`."""
+"""Reads every step's `predictions`, and what the report shows. Writes the result files, `predictions`, and the
+model `chosen` for each rounds table."""
+
+import json
 
 import pandas as pd
 
@@ -32,6 +35,8 @@ def run(step: Step[EvaluateSettings]) -> None:
     for name, text in result_files(settings, results, sections).items():
         step.write(name, text)
     step.write("headline.json", headline(results).to_json(orient="split", index=False))
+    chosen = {result.task: result.chosen() for result in results if result.card.exportable}
+    step.write("chosen.json", json.dumps(chosen))
     for name in ("predictions", "curves"):
         if (table := concatenated(step, name)) is not None:
             step.write_table(name, table, tables.PREDICTIONS)

@@ -17,6 +17,9 @@ class ReportedTask(Settings):
     stages: tuple[str, ...] = ()  # or any other classes
     covariates: tuple[str, ...] = ()
     without_picture: tuple[str, ...] = ()  # models of age alone
+    # The rounds' models of whole films. Where validation cannot tell them apart, the higher number is preferred:
+    # a later student to an earlier one, those to the ridge, and the ridge to round B.
+    exportable: dict[str, int] = {}
     outside: tuple[str, ...] = ()  # scores that came from the sheet
     embryologists: tuple[str, ...] = ()  # those of them that are a person's
     given_at: dict[str, float] = {}  # the hours of those that state one; the others are of the test hour

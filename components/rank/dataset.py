@@ -6,37 +6,46 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
-from embryoflow.components.rank.model import head_of
+from embryoflow.components.rank.hourly import BIN_HOURS
 from embryoflow.components.rank.spec import RankSettings
 from embryoflow.shared.frames.crops import Crops
 from embryoflow.shared.frames.planes import central_planes
 from embryoflow.shared.imaging import OK
 from embryoflow.shared.models.backbone import Backbone
 from embryoflow.shared.step import Step
-from embryoflow.shared.training.features import StoredFeatures, hold_images
+from embryoflow.shared.training.features import HELD_BYTES, StoredFeatures, hold_images
+
+SHARDS_HELD = 8  # unless all the stored vectors fit in memory
+SAMPLED_NUMBERS = 2**26  # frames times features
 
 
 class Shard(NamedTuple):
-    """Sorted by head, so that rows taken in ascending order are too."""
+    """Sorted by hour, so that rows taken in ascending order are too."""
 
     frames: pd.DataFrame
-    heads: np.ndarray
+    hours: np.ndarray
     frozen: Callable[[np.ndarray], Tensor]
 
 
 class FrameDataset:
     def __init__(self, step: Step[RankSettings], backbone: Backbone) -> None:
         self.settings, self.backbone, self.boxes = step.settings, backbone, step.inputs["boxes"]
-        self.stored = StoredFeatures(step.inputs["features"], step.scratch) if "features" in step.inputs else None
+        features = step.inputs.get("features")
+        self.stored = StoredFeatures(features, step.scratch) if features else None
         self.crops = Crops(step.inputs["crops"])
-        self._shard = lru_cache(8)(self._load)
+        fits = features and sum(file.size for _, file in features.files.values()) <= HELD_BYTES
+        self._shard = lru_cache(None if fits else SHARDS_HELD)(lambda name: self._hold(self._usable(name)))
 
-    def _load(self, name: str) -> Shard | None:
+    def _usable(self, name: str) -> pd.DataFrame:
         table = self.boxes.part(name)
         table["central"] = table.index.isin(central_planes(table).index)
-        table = table[(table["status"] == OK) & table["hours"].between(*self.settings.hours)]
+        usable = (table["status"] == OK) & table["hours"].between(*self.settings.hours)
+        return table.loc[usable, ["frame", "embryo", "hours", "central"]]
+
+    def _hold(self, table: pd.DataFrame) -> Shard | None:
         if table.empty:
             return None
         table = table.sort_values(["hours", "frame"], ignore_index=True)
@@ -46,8 +55,27 @@ class FrameDataset:
         def frozen(rows: np.ndarray) -> Tensor:
             return fetch(numbers[rows]) if self.stored else self.backbone.frozen(fetch(numbers[rows]))
 
-        return Shard(table, head_of(table["hours"].to_numpy(), self.settings), frozen)
+        return Shard(table, table["hours"].to_numpy(), frozen)
 
     def shards(self, random: np.random.Generator | None = None) -> Iterator[Shard]:
         names = self.boxes.names if random is None else random.permutation(self.boxes.names).tolist()
         return filter(None, map(self._shard, names))
+
+    def sample(self, embryos: pd.Series) -> tuple[Tensor, np.ndarray]:
+        """Returns the stored vectors and the hours of these embryos' frames, or of a fair sample of them."""
+        vectors, hours = list[Tensor](), list[np.ndarray]()
+        for shard in self.shards():
+            if len(rows := np.flatnonzero(shard.frames["embryo"].isin(embryos))):
+                vectors.append(shard.frozen(rows)[:, 0])
+                hours.append(shard.hours[rows])
+            if sum(it.numel() for it in vectors) >= SAMPLED_NUMBERS:
+                break
+        return torch.cat(vectors), np.concatenate(hours)
+
+    def sparse_films(self, embryos: pd.Series) -> Shard | None:
+        """Returns these embryos' central frames up to the test hour, at most one in two hours."""
+        parts = map(self._usable, self.boxes.names)
+        table = pd.concat(part[part["central"] & part["embryo"].isin(embryos)] for part in parts)
+        table = table[table["hours"] <= self.settings.test_hours].sort_values("hours")
+        table["bin"] = (self.settings.test_hours - table["hours"]) // BIN_HOURS
+        return self._hold(table.drop_duplicates(["embryo", "bin"], keep="last"))

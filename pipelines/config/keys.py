@@ -76,8 +76,8 @@ def _rounds_rules(entry: RoundsEntry, models: Sequence[ModelEntry]) -> list[Rule
     return [
         ("transferred sacs", entry.kid is None, "without `kid`, which takes its place"),
         ("blastocyst", entry.discarded is not None, "with `discarded`, whose embryos it divides"),
-        ("loss age_gap batches", entry.rounds > 1, "with 2 or more `rounds`, since the first has no teacher"),
-        ("age_gap batches", entry.loss == "pairs", 'with loss = "pairs"'),
+        ("loss age_gap batches guide", entry.rounds > 1, "with 2 or more `rounds`, since the first has no teacher"),
+        ("age_gap batches", "pairs" in entry.loss, 'with loss = "pairs"'),
         ("blocks", any(not it.blocks or it.blocks == (entry.blocks,) for it in models), "to models without their own"),
         ("plateau", entry.decay == "plateau", WITH_PLATEAU),
     ]

@@ -13,9 +13,8 @@ from pydantic import (
 
 from embryoflow.components.ingest.spec import Source
 from embryoflow.components.pretrain.spec import PretrainSettings
-from embryoflow.components.rank.spec import Ranking
+from embryoflow.components.rank.spec import ON_IMAGES, Loss, Ranking
 from embryoflow.components.segment.spec import SegmentSettings
-from embryoflow.components.smooth.spec import Alpha
 from embryoflow.components.split.spec import SplitSettings
 from embryoflow.components.toy.spec import TOY, ToySettings
 from embryoflow.pipelines.config.presets import PRESETS
@@ -77,7 +76,13 @@ class TaskEntry(Search):
 class RoundsEntry(Outcomes, Ranking):
     models: OneOrMore[str] | None = None
     rounds: Annotated[int, Field(ge=1, le=13)] = 3  # of rank and smooth: three are A to F
-    alpha: Alpha = 0.05
+    loss: OneOrMore[Loss] = ("pairs",)  # each has its own students of the first round
+    guide: bool = True
+
+    def ranking_of(self, model: ModelEntry) -> Ranking:
+        blocks = model.blocks[0] if model.blocks else self.blocks
+        written = self.model_dump(include=self.model_fields_set & set(Ranking.model_fields))
+        return Ranking.model_validate((ON_IMAGES if blocks else {}) | written | {"blocks": blocks})
 
     @property
     def covariate_names(self) -> tuple[str, ...]:

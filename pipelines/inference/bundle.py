@@ -35,6 +35,8 @@ class Scoring(Record):
 def scoring_of(run: Run, smoother: str | None, folder: Path) -> Scoring:
     """Describes the model whose weights are in `folder`. A ranking model has a smooth step."""
     smoothing = run.node(smoother).settings_as(SmoothSettings) if smoother else None
+    if smoother and smoothing and smoothing.alpha is None:
+        smoothing = SmoothSettings.model_validate_json(run.artifact((smoother,), "smoothing").read())
     adjustment = (
         run.artifact((smoother,), "adjustment").read() if smoother and smoothing and smoothing.covariates else None
     )

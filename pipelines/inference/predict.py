@@ -9,7 +9,6 @@ import torch
 from embryoflow.components.crop.cropper import Cropper
 from embryoflow.components.rank import model as ranking
 from embryoflow.components.smooth.adjustment import Adjustment
-from embryoflow.components.smooth.integrate import latest, moving_average
 from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.pipelines.inference.bundle import Scoring
 from embryoflow.pipelines.inference.covariates import read_covariates
@@ -19,7 +18,9 @@ from embryoflow.shared.data import tables
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.frames.planes import central_planes
 from embryoflow.shared.imaging import OK
+from embryoflow.shared.linear.smoothing import latest, moving_average
 from embryoflow.shared.models.weights import AGE
+from embryoflow.shared.parallel import in_batches
 from embryoflow.shared.progress import ProgressBar
 from embryoflow.shared.tasks.classes import probabilities_by_sample
 from embryoflow.shared.tasks.frames import central_frames, frame_samples, frames_at, with_planes
@@ -88,18 +89,24 @@ def _score_rounds(
     folder: Path, smoothing: SmoothSettings, adjustment: Adjustment | None, new: Inputs, cropper: Cropper
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Returns each fold's integrated score at every frame, and why other embryos have none."""
-    settings, backbone, rankers = ranking.load_rankers(folder)
+    _, backbone, rankers = ranking.load_rankers(folder)
     known = read_covariates(adjustment.covariates if adjustment else [], new)
     cropped = CroppedFrames(new.frames, smoothing.hours, cropper)
     central = cropped.central.sort_values("hours", ignore_index=True)
 
-    def frozen(rows: np.ndarray) -> torch.Tensor:
-        return backbone.frozen(cropped.images(central["frame"].to_numpy()[rows, None]))
-
-    heads = ranking.head_of(central["hours"].to_numpy(), settings)
-    scores = ranking.score_frames(rankers, frozen, heads, np.arange(len(central)), batch=32)
-    scored = pd.concat(central.assign(fold=fold, score=score) for fold, score in enumerate(scores))
+    if central.empty:
+        return central.assign(prediction=np.nan, sample="", fold=0), cropped.failures()
+    hours, scores = central["hours"].to_numpy(), list[list[np.ndarray]]([] for _ in rankers)
+    for rows in in_batches(np.arange(len(central)), 32):
+        frozen = backbone.frozen(cropped.images(central["frame"].to_numpy()[rows, None]))
+        for found, ranker in zip(scores, rankers, strict=True):
+            found.append(ranker.score(frozen, hours[rows]))
+    scored = pd.concat(
+        central.assign(fold=fold, score=ranker.over_films(central, np.concatenate(scores[fold])))
+        for fold, ranker in enumerate(rankers)
+    )
     untrained = pd.Series("no frame of these hours was trained on", scored["embryo"][scored["score"].isna()].unique())
+    assert smoothing.alpha is not None  # an export holds the one that was chosen
     integrated = moving_average(scored.dropna(subset="score"), smoothing.alpha).rename(columns={"score": "prediction"})
     if adjustment:
         integrated["prediction"] = adjustment(integrated.merge(known, "left", "embryo"))

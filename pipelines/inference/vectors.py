@@ -11,7 +11,7 @@ from torch import Tensor
 
 from embryoflow.components.crop.cropper import Cropper
 from embryoflow.components.crop.folder import in_pieces
-from embryoflow.components.rank.model import load_rankers
+from embryoflow.components.rank.model import Ranker, load_rankers
 from embryoflow.components.segment.spec import SHIPPED
 from embryoflow.pipelines.inference.bundle import SCORING, read_scoring
 from embryoflow.pipelines.inference.models import cropper_of, load_task_model
@@ -34,7 +34,8 @@ def _of_model(folder: Path) -> tuple[Encode, Cropper]:
     scoring = read_scoring(folder)
     if scoring.smoothing:
         _, backbone, rankers = load_rankers(folder)
-        return partial(backbone.pooled, rankers[0].top), cropper_of(folder, scoring)
+        top = rankers[0].top if isinstance(rankers[0], Ranker) else backbone.top
+        return partial(backbone.pooled, top), cropper_of(folder, scoring)
     model = load_task_model(folder)
     if not model.has_vectors:
         raise EmbryoflowError(f"{folder} makes no vector of a single picture. Give another model, or its backbone.")

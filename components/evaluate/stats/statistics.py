@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special, stats
 
+from embryoflow.shared.evaluation.choice import auroc_gap
+
 
 def sem(values: np.ndarray) -> float:
     return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else np.nan
@@ -82,18 +84,8 @@ def p_value(difference: float, resampled: np.ndarray, patients: int) -> float:
 
 def delong(target: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
     """Returns the p of DeLong's test that two scores of the same embryos have the same AUROC."""
-    positive = target == 1
-    if min(positive.sum(), (~positive).sum()) < 2:
-        return np.nan
-
-    def placements(score: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """Returns for each embryo of one class the share of the other class that scores lower."""
-        others = np.sort(score[~own])
-        return (others.searchsorted(score[own], "left") + others.searchsorted(score[own], "right")) / (2 * len(others))
-
-    gaps = [placements(first, own) - placements(second, own) for own in (positive, ~positive)]
-    variance = sum(gap.var(ddof=1) / len(gap) for gap in gaps)
-    return float(2 * special.ndtr(-abs(gaps[0].mean()) / np.sqrt(variance))) if variance > 0 else np.nan
+    gap, error = auroc_gap(target == 1, first, second)
+    return float(2 * special.ndtr(-abs(gap) / error)) if 0 < error < np.inf else np.nan
 
 
 def best_threshold(target: np.ndarray, score: np.ndarray, by: str = "rates") -> float:

@@ -28,6 +28,7 @@ from embryoflow.shared.patients.parts import may_learn_from
 from embryoflow.shared.storage.artifact import Artifact
 
 RESULTS = ("report", "metrics", "comparisons", "predictions", "curves")
+BEST = "best"  # among the models of a rounds table
 
 
 def _copy(artifact: Artifact, folder: Path) -> None:
@@ -39,8 +40,12 @@ def _copy(artifact: Artifact, folder: Path) -> None:
             shutil.copyfile(artifact.fetch(Path(scratch), name), target)
 
 
+def _folder_of(export: Path, task: str, model: str) -> Path:
+    return export / "models" / task / model.replace(" ", "-")
+
+
 def _export_model(run: Run, model: TrainedModel, export: Path, metrics: pd.DataFrame) -> None:
-    folder = export / "models" / model.task / model.name.replace(" ", "-")
+    folder = _folder_of(export, model.task, model.name)
     _copy(run.artifact((model.trainer,), "model"), folder)
     _copy(run.artifact(("segment",), "segmenter"), folder / "segmenter")
     (folder / SCORING).write_text(scoring_of(run, model.smoother, folder).model_dump_json(indent=2), "utf-8")
@@ -100,6 +105,9 @@ def _write(run: Run, folder: Path) -> None:
     if run.node("segment").settings_as(SegmentSettings).method != "shipped":
         _copy(run.artifact(("segment",), "segmenter"), folder / "segmenter")
     list(run.store.each(lambda model: _export_model(run, model, folder, metrics), trained_models(run)))
+    chosen = run.artifact(("evaluate",), "chosen")
+    for task, name in json.loads(chosen.read()).items() if chosen.files else ():
+        shutil.copytree(_folder_of(folder, task, name), _folder_of(folder, task, BEST))
     for step in (node.name for node in run.plan.nodes if node.component == "pretrain"):
         for output, name in (("encoder", "timm"), ("huggingface", "huggingface")):
             if (weights := run.artifact((step,), output)).files:

@@ -1,9 +1,10 @@
-"""The moving average, and the threshold theta that the next round takes from it."""
+"""The moving average of a film's scores."""
 
 import numpy as np
 import pandas as pd
 
 INTERVAL_HOURS = 1 / 3  # between frames, for which alpha is stated
+ALPHAS = (0.02, 0.05, 0.01, 0.0)  # that validation chooses among, the default first
 CHAIN = ["fold", "embryo"]
 
 
@@ -11,8 +12,12 @@ def moving_average(scores: pd.DataFrame, alpha: float) -> pd.DataFrame:
     """Computes B_t = a A_t + (1 - a) B_(t-1), from the first score on, for all embryos together.
 
     `a` grows with the time since the frame before, so that another frame rate, or a gap, means the same.
+    An alpha of 0 stands for the plain mean of the frames so far.
     """
     scores = scores.sort_values([*CHAIN, "hours"], ignore_index=True)
+    if alpha == 0:
+        films = scores.groupby(CHAIN)["score"]
+        return scores.assign(score=films.cumsum() / (films.cumcount() + 1))
     hours, average = scores["hours"].to_numpy(), scores["score"].to_numpy(float, copy=True)
     continues = np.append(scores.duplicated(CHAIN).to_numpy(), False)
     rows = np.flatnonzero(~continues[:-1])
@@ -27,11 +32,3 @@ def moving_average(scores: pd.DataFrame, alpha: float) -> pd.DataFrame:
 def latest(scores: pd.DataFrame, hour: float) -> pd.DataFrame:
     """Keeps each embryo's latest score up to that hour. `scores` is in order of hours."""
     return scores[scores["hours"] <= hour].drop_duplicates(CHAIN, keep="last")
-
-
-def theta(positive: np.ndarray, negative: np.ndarray) -> float:
-    """Returns the mean difference between matching bins of the two histograms, with bins of equal count.
-
-    Such bins cover the same share of each class, so this is the difference of the two means.
-    """
-    return float(positive.mean() - negative.mean()) if len(positive) and len(negative) else np.nan
