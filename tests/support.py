@@ -160,7 +160,10 @@ def table(run, step, output):
 
 
 def small_study(folder):
-    settings, rows = ToySettings(patients=30, embryos=3, arrests=0, receptive=1, size=96, planes=(-15, 0, 15)), []
+    settings, rows = (
+        ToySettings(patients=30, embryos=3, arrests=0, noise=0.35, receptive=1, size=96, planes=(-15, 0, 15)),
+        [],
+    )
     for _, embryo, row in clinic.cohort(settings):
         rows.append(row)
         for name, data in film(settings, "north", embryo).items():

@@ -22,9 +22,11 @@ def pace_weights(components: HourlyComponents, vectors: Tensor, hours: np.ndarra
     """Returns by bin the direction in which frames look older: a regression of the hour, there and next to it."""
     bins, rows = components.bins(hours), (vectors - vectors.mean(dim=0)) @ components.projection
     seen, weights = np.unique(bins), torch.zeros(len(components.centre), rows.shape[1], device=rows.device)
-    for place, own in enumerate(seen):
-        near = np.flatnonzero(np.isin(bins, seen[max(place - 1, 0) : place + 2]))
-        centred, later = (it.double() - it.double().mean(dim=0) for it in (rows[near], on_device(hours[near])))
+    for place, own in enumerate(seen.tolist()):
+        near = np.isin(bins, seen[max(place - 1, 0) : place + 2])
+        centred, later = (
+            it.double() - it.double().mean(dim=0) for it in (rows[torch.from_numpy(near)], on_device(hours[near]))
+        )
         penalty = PACE_PENALTY * len(centred) * torch.eye(rows.shape[1], device=rows.device)
         weights[own] = torch.linalg.solve(centred.T @ centred + penalty, centred.T @ later)
     return weights
@@ -63,13 +65,13 @@ def guide(means: Tensor, ahead: Tensor, embryos: pd.DataFrame, training: np.ndar
     labelled = training & embryos["target"].notna().to_numpy()
     hint, target = standardised(hint, labelled), standardised(on_device(embryos["target"]), labelled)[labelled]
     slope = (hint[labelled] @ target + PRIOR_LABELS * PRIOR_CORRELATION) / (len(target) + PRIOR_LABELS)
-    return slope * hint + rows @ ridge(rows[labelled], target - slope * hint[labelled])
+    return slope * hint + rows @ ridge(rows[labelled], target - slope * hint[labelled], strongest=100)
 
 
 def fit_convex(model: WindowRidge, dataset: FrameDataset, outcomes: pd.DataFrame, fold: int) -> pd.DataFrame:
     """Fits the model on a fold's training patients, and returns the guide's scores of theirs and of validation's."""
     embryos = outcomes[may_learn_from(outcomes["part"])]
-    training = trains(fold, embryos["part"]).to_numpy()
+    training = trains(fold, embryos["part"]).to_numpy(copy=True)
     vectors, hours = dataset.sample(embryos["embryo"][training])
     model.components.fit(vectors, hours, whiten=False)
     pace = pace_weights(model.components, vectors, hours)

@@ -50,6 +50,8 @@ class Ranker(nn.Module):
         self.top, self.through, self.on_maps = copy.deepcopy(backbone.top), backbone.through, backbone.blocks != 0
         self.head_of = partial(window_of, span=settings.hours, window=settings.window)
         first = head(backbone.width if self.on_maps else components, settings.width, self.on_maps)
+        if not self.on_maps:  # few labels would never unlearn a random start
+            nn.init.zeros_(first.get_parameter("2.weight"))
         # Scores at different hours are compared and averaged, so all heads start as one function.
         self.heads = nn.ModuleList(copy.deepcopy(first) for _ in range(window_count(settings.hours, settings.window)))
         self.register_buffer("taught", torch.zeros(len(self.heads), dtype=torch.bool))

@@ -1,5 +1,7 @@
 """The convex model: a ridge regression of the KID labels on a film's mean vector in each of three windows."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import torch
@@ -9,17 +11,18 @@ from embryoflow.components.rank.hourly import HourlyComponents
 from embryoflow.shared.training.devices import device
 
 WINDOWS = 3
-PENALTIES = torch.logspace(-2, 2, 9, dtype=torch.float64)  # for rows of about unit length
 
 
-def ridge(rows: Tensor, target: Tensor) -> Tensor:
-    """Returns the weights, averaged over the penalties by their marginal likelihood.
+def ridge(rows: Tensor, target: Tensor, strongest: float = 1) -> Tensor:
+    """Returns the weights, averaged over penalties by their marginal likelihood.
 
     With few labels that is steadier than one penalty chosen by cross-validation, and it spends no validation patient.
+    Penalties are in rows' mean squared lengths. Above 1 they leave little but the first components, which are lighting.
     """
     rows, target = (it.double() - it.double().mean(dim=0) for it in (rows, target))
     left, singular, right = torch.linalg.svd(rows, full_matrices=False)
-    penalties = PENALTIES.to(rows.device)[:, None] * rows.square().sum(dim=1).mean().clamp(min=1e-12)
+    relative = torch.logspace(-2, math.log10(strongest), 9, device=rows.device)
+    penalties = relative[:, None] * rows.square().sum(dim=1).mean().clamp(min=1e-12)
     projected, variances = left.T @ target, singular.square() + penalties
     unexplained = target.square().sum() - (projected.square() * singular.square() / variances).sum(dim=1)
     evidence = -(len(rows) - 1) * unexplained.clamp(min=1e-12).log() - (variances / penalties).log().sum(dim=1)

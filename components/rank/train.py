@@ -23,7 +23,7 @@ from embryoflow.shared.training.loop import Epoch, fit
 
 # On stored vectors, an epoch is so many frames, but at most so many passes over a small study.
 FRAMES_PER_EPOCH = 100_000
-STUDENT_PASSES = 10
+PASSES = 10
 
 
 class Batch(NamedTuple):
@@ -75,10 +75,11 @@ def train(
             f"The training patients of fold {fold} give no valid pair. A pair needs two embryos with ages within "
             f"{settings.age_gap:g} years, and teacher scores more than theta ({labels.theta:.3g}) apart."
         )
-    frames, passes, is_student = settings.frames_per_epoch, 1, "teacher" in step.inputs
+    frames, passes = settings.frames_per_epoch, 1
     if not ranker.on_maps:
-        ranker.components.fit(*dataset.sample(outcomes["embryo"][trains(fold, outcomes["part"])]), whiten=is_student)
-        frames, passes = frames or FRAMES_PER_EPOCH, STUDENT_PASSES if is_student else 1
+        vectors, hours = dataset.sample(outcomes["embryo"][trains(fold, outcomes["part"])])
+        ranker.components.fit(vectors, hours, whiten="teacher" in step.inputs)  # the KID labels are too few for it
+        frames, passes = frames or FRAMES_PER_EPOCH, PASSES
 
     def losses(random: np.random.Generator) -> Iterator[Tensor]:
         drawn = chain.from_iterable(batches(dataset, labels, training, random) for _ in range(passes))

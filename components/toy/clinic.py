@@ -27,14 +27,17 @@ class Embryo:
     icm: float
     te_cells: int
     quirk: float  # what shows early in place of its looks, and means nothing
+    noise: float
     stop: float  # where its clock stops for good; infinite if it does not arrest
 
     @classmethod
-    def conceive(cls, slide: str, well: int, prognosis: float, arrests: float, random: np.random.Generator) -> "Embryo":
+    def conceive(
+        cls, slide: str, well: int, prognosis: float, toy: ToySettings, random: np.random.Generator
+    ) -> "Embryo":
         viability = random.normal(prognosis, 0.8)
-        looks, seed = viability + random.normal(0, 0.4), int(random.integers(2**32))
+        looks, seed = viability + random.normal(0, 0.4 * toy.noise), int(random.integers(2**32))
         own = np.random.default_rng([seed, 1])
-        arrested = ndtr((looks + own.normal(0, 0.7)) / 1.32) < arrests  # the sum's SD is 1.32
+        arrested = ndtr((looks + own.normal(0, 0.7)) / 1.32) < toy.arrests  # the sum's SD is about 1.32
         return cls(
             slide,
             well,
@@ -42,8 +45,9 @@ class Embryo:
             viability,
             looks,
             quirk=own.normal(),
+            noise=toy.noise,
             stop=own.uniform(45, 92) if arrested else np.inf,
-            tempo=float(np.clip(1 - 0.055 * looks + random.normal(0, 0.025), 0.86, 1.2)),
+            tempo=float(np.clip(1 - 0.055 * looks + random.normal(0, 0.025 * toy.noise), 0.86, 1.2)),
             zona=random.uniform(0.12, 0.25),
             icm=float(np.clip(0.3 + 0.04 * looks + random.normal(0, 0.04), 0.14, 0.44)),
             te_cells=int(np.clip(15 + 3 * looks + random.normal(0, 2), 8, 26)),
@@ -60,7 +64,7 @@ class Embryo:
     @property
     def implantation(self) -> float:
         """Its chance in a receptive uterus."""
-        return 0 if self.arrested else float(expit(3 * (self.viability - 0.9)))
+        return 0 if self.arrested else float(expit(3 * (self.viability - 0.9) / self.noise))
 
     def clock(self, hours: float) -> float:
         """Returns the hour at which a usual embryo has come as far."""
@@ -74,7 +78,7 @@ class Embryo:
         """An arrested embryo keeps its cells, which darken, shrink and fragment within a day."""
         clock, expansion = self.clock(hours), self.expansion(hours)
         divisions = sum(clock >= USUAL_HOURS[stage] for stage in ("t2", "t4", "t8", "tM"))
-        share = np.interp(hours, list(SHOWN), list(SHOWN.values()))
+        share = 1 - self.noise**2 * (1 - np.interp(hours, list(SHOWN), list(SHOWN.values())))
         decay = round(min((hours / self.tempo - clock) / 24, 1) * 4) / 4
         shown = round((share * self.looks + np.sqrt(1 - share**2) * self.quirk - decay) * 4) / 4
         return Anatomy(
@@ -96,7 +100,8 @@ class Embryo:
         """Grades run from 1 (best) to 4, as FEMI's do. An arrested embryo has the worst, and is not biopsied."""
         drawn = (4 - 1.5 * self.expansion(GRADED_AT), 2.5 - (self.icm - 0.3) / 0.06, 2.5 - (self.te_cells - 15) / 4)
         grades = [4 if self.arrested else int(np.clip(round(it + random.normal(0, 0.3)), 1, 4)) for it in drawn]
-        ploidy = "EUP" if random.random() < expit(2 * self.viability) else "CxA" if self.viability < -0.8 else "ANU"
+        euploid = random.random() < expit(2 * self.viability / self.noise)
+        ploidy = "EUP" if euploid else "CxA" if self.viability < -0.8 else "ANU"
         result = random.choice([ploidy, "mosaic", "no result"], p=[0.93, 0.04, 0.03])
         reached = {stage: hours for stage, hours in USUAL_HOURS.items() if hours <= self.stop}
         return {
@@ -133,9 +138,7 @@ def cohort(settings: ToySettings) -> Iterator[tuple[str, Embryo, dict[str, objec
         prognosis = random.normal(-0.1 * (age - 35), 0.5)  # the mean viability of her embryos
         for cycle in range(1, 2 + (random.random() < 0.3)):
             wells = range(1, 1 + random.integers(2, settings.embryos + 1))
-            embryos = [
-                Embryo.conceive(f"S{number:04}{cycle}", well, prognosis, settings.arrests, random) for well in wells
-            ]
+            embryos = [Embryo.conceive(f"S{number:04}{cycle}", well, prognosis, settings, random) for well in wells]
             for embryo, fate in zip(embryos, fates(embryos, settings, random), strict=True):
                 row = {"Embryo": embryo.name, "Patient": patient, "Cycle": cycle, "Age": age}
                 yield CLINICS[number % 2], embryo, row | embryo.labels(random) | fate

@@ -16,6 +16,7 @@ class ToySettings(Settings):
     patients: PositiveInt = 140
     embryos: Annotated[int, Field(ge=2, le=99)] = 15  # the most in a cycle
     arrests: Share = 0.38
+    noise: Annotated[float, Field(gt=0, le=1)] = 1.0  # scales what blurs the tie of viability to pictures and labels
     seed: NonNegativeInt = 0
     size: PositiveInt = 160
     planes: OneOrMore[int] = (0,)

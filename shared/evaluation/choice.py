@@ -28,8 +28,8 @@ def auroc_gap(positive: np.ndarray, first: np.ndarray, second: np.ndarray) -> tu
     return float(gaps[0].mean()), float(np.sqrt(sum(gap.var(ddof=1) / len(gap) for gap in gaps)))
 
 
-def choose[Name](positive: np.ndarray, scores: Mapping[Name, np.ndarray]) -> Name:
-    """Returns the first of the scores, in their order, whose AUROC is within a standard error of the best one's."""
+def choose[Name](positive: np.ndarray, scores: Mapping[Name, np.ndarray], errors: float = 2) -> Name:
+    """Returns the first score, in their order, whose AUROC is within so many standard errors of the best one's."""
     best = max(scores.values(), key=lambda score: auroc_of(positive, score))
     gaps = {name: auroc_gap(positive, best, score) for name, score in scores.items()}
-    return next(name for name, (gap, error) in gaps.items() if gap <= error)
+    return next(name for name, (gap, error) in gaps.items() if gap <= errors * error)

@@ -91,7 +91,7 @@ def chosen_round(predictions: pd.DataFrame, preference: dict[str, int]) -> str:
     scores = scores.reindex(columns=list(preference)).fillna(0.5)
     positive = scores.index.get_level_values("target").to_numpy() == 1
     order = sorted(preference, key=lambda model: (-preference[model], -auroc_of(positive, scores[model].to_numpy())))
-    return choose(positive, {model: scores[model].to_numpy() for model in order})
+    return choose(positive, {model: scores[model].to_numpy() for model in order}, errors=1)
 
 
 def with_baselines(predictions: pd.DataFrame, reporting: Reporting) -> pd.DataFrame:
