@@ -53,19 +53,22 @@ def standardised(values: Tensor, among: np.ndarray) -> Tensor:
     return (values - mean) / deviation.clamp(min=1e-9)
 
 
-def guide(means: Tensor, ahead: Tensor, embryos: pd.DataFrame, training: np.ndarray) -> Tensor:
-    """Starts from hints that need no KID label. The labels weigh them, and then correct them.
+def corrected(hint: Tensor, rows: Tensor, labels: np.ndarray, weakest: float) -> Tensor:
+    """Weighs a hint by the labels that are not NaN, and adds a ridge regression of what it leaves unexplained."""
+    known = np.isfinite(labels)
+    hint, target = standardised(hint, known), standardised(on_device(labels), known)[known]
+    slope = (hint[known] @ target + PRIOR_LABELS * PRIOR_CORRELATION) / (len(target) + PRIOR_LABELS)
+    return slope * hint + rows @ ridge(rows[known], target - slope * hint[known], weakest)
 
-    The hints are the pace of development, and looking like the embryos that were not discarded.
-    """
-    rows, hint = means.flatten(1), standardised(ahead, training)
+
+def guide(means: Tensor, ahead: Tensor, embryos: pd.DataFrame, training: np.ndarray) -> Tensor:
+    """Starts from the pace of development, and corrects it by which embryos were discarded, then by the KID labels."""
+    rows, hint = means.flatten(1), ahead
     kept = ~embryos["group"].isin(NEGATIVES[DISCARDED]).to_numpy()
     if min(kept[training].sum(), (~kept[training]).sum()) >= FEWEST_DISCARDED:
-        hint += standardised(rows @ ridge(rows[training], on_device(kept[training])), training)
-    labelled = training & embryos["target"].notna().to_numpy()
-    hint, target = standardised(hint, labelled), standardised(on_device(embryos["target"]), labelled)[labelled]
-    slope = (hint[labelled] @ target + PRIOR_LABELS * PRIOR_CORRELATION) / (len(target) + PRIOR_LABELS)
-    return slope * hint + rows @ ridge(rows[labelled], target - slope * hint[labelled], strongest=100)
+        hint = corrected(hint, rows, np.where(training, kept, np.nan), weakest=0.01)
+    # KID labels are few and noisy, and may move it far only when there are many.
+    return corrected(hint, rows, np.where(training, embryos["target"], np.nan), weakest=10)
 
 
 def fit_convex(model: WindowRidge, dataset: FrameDataset, outcomes: pd.DataFrame, fold: int) -> pd.DataFrame:

@@ -1,7 +1,5 @@
 """The convex model: a ridge regression of the KID labels on a film's mean vector in each of three windows."""
 
-import math
-
 import numpy as np
 import pandas as pd
 import torch
@@ -13,15 +11,15 @@ from embryoflow.shared.training.devices import device
 WINDOWS = 3
 
 
-def ridge(rows: Tensor, target: Tensor, strongest: float = 1) -> Tensor:
+def ridge(rows: Tensor, target: Tensor, weakest: float = 0.01) -> Tensor:
     """Returns the weights, averaged over penalties by their marginal likelihood.
 
     With few labels that is steadier than one penalty chosen by cross-validation, and it spends no validation patient.
-    Penalties are in rows' mean squared lengths. Above 1 they leave little but the first components, which are lighting.
+    They span two decades, in rows' mean squared lengths. Above 1 they leave little but the first components.
     """
     rows, target = (it.double() - it.double().mean(dim=0) for it in (rows, target))
     left, singular, right = torch.linalg.svd(rows, full_matrices=False)
-    relative = torch.logspace(-2, math.log10(strongest), 9, device=rows.device)
+    relative = weakest * torch.logspace(0, 2, 9, device=rows.device)
     penalties = relative[:, None] * rows.square().sum(dim=1).mean().clamp(min=1e-12)
     projected, variances = left.T @ target, singular.square() + penalties
     unexplained = target.square().sum() - (projected.square() * singular.square() / variances).sum(dim=1)
