@@ -30,7 +30,7 @@ def our_step(settings: RankSettings) -> Trainer:
     optimizer = torch.optim.Adam(ranker.parameters(), 1e-4, fused=True)
 
     def step(images: Tensor, heads: np.ndarray, won: np.ndarray) -> None:
-        pairs.pair_loss(ranker(backbone.frozen(images), heads), torch.from_numpy(won).to(device())).backward()
+        pairs.pair_loss(ranker(backbone.frozen(images), 30 + 2 * heads), torch.from_numpy(won).to(device())).backward()
         optimizer.step()
         optimizer.zero_grad()
 
@@ -72,7 +72,7 @@ def step_seconds(step: Trainer, size: int, count: int) -> float:
 
 def main(epochs: int = 5, rounds: bool = True, untrained: bool = False) -> None:
     size, width = (256, 512) if ON_GPU else (64, 64)
-    settings = RankSettings(model=Model(backbone="resnet50", pretrained=False, size=size), width=width)
+    settings = RankSettings(model=Model(backbone="resnet50", pretrained=False, size=size), window=2, width=width)
     ours, plain = (step_seconds(make(settings), size, 60 if ON_GPU else 10) for make in (our_step, plain_step))
     print(f"Image step, {size} px, heads {width} wide: {1000 * ours:.1f} ms; plain {1000 * plain:.1f} ms")
     print(f"ratio_step={plain / ours:.2f}", flush=True)
@@ -81,8 +81,9 @@ def main(epochs: int = 5, rounds: bool = True, untrained: bool = False) -> None:
     for component in ("embed", "rank", "smooth"):
         import_module(f"embryoflow.components.{component}.run")
     start = "backbone='resnet50', pretrained=false" if untrained else "backbone='resnet50.a1_in1k'"
-    ranking = (f"epochs={epochs}", f"patience={epochs}", "window=2", "rate=1e-4", f"width={width}")
+    ranking = [f"epochs={epochs}", f"patience={epochs}", "window=2", "batch=24", "rate=1e-4", f"width={width}"]
     overrides = ["toy.patients=80", "split.folds=2", "tasks={}", "pretrain={}", f"crop.size={size}"]
+    ranking.append("frames_per_epoch=360")  # less than one pass of any round, so that both do the same steps
     overrides += [f"models={{mae={{{start}, size={size}}}}}", *(f"rounds.implantation.{it}" for it in ranking)]
     with workspace() as folder:
         runs = [

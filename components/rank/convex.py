@@ -48,14 +48,14 @@ def summarise(dataset: FrameDataset, model: WindowRidge, pace: Tensor, embryos: 
     return means[..., :-1], means[..., -1].mean(dim=1)
 
 
-def standardised(values: Tensor, among: np.ndarray) -> Tensor:
+def standardised(values: Tensor, among: Tensor) -> Tensor:
     deviation, mean = torch.std_mean(values[among], correction=0)
     return (values - mean) / deviation.clamp(min=1e-9)
 
 
 def corrected(hint: Tensor, rows: Tensor, labels: np.ndarray, weakest: float) -> Tensor:
     """Weighs a hint by the labels that are not NaN, and adds a ridge regression of what it leaves unexplained."""
-    known = np.isfinite(labels)
+    known = on_device(labels).isfinite()
     hint, target = standardised(hint, known), standardised(on_device(labels), known)[known]
     slope = (hint[known] @ target + PRIOR_LABELS * PRIOR_CORRELATION) / (len(target) + PRIOR_LABELS)
     return slope * hint + rows @ ridge(rows[known], target - slope * hint[known], weakest)

@@ -76,7 +76,7 @@ class TaskEntry(Search):
 class RoundsEntry(Outcomes, Ranking):
     models: OneOrMore[str] | None = None
     rounds: Annotated[int, Field(ge=1, le=13)] = 3  # of rank and smooth: three are A to F
-    loss: OneOrMore[Loss] = ("pairs",)  # each has its own students of the first round
+    loss: OneOrMore[Loss] = ("pairs",)  # any but the first is an ablation: one more student of round B
     guide: bool = True
 
     def ranking_of(self, model: ModelEntry) -> Ranking:

@@ -11,6 +11,8 @@ from embryoflow import components
 from embryoflow.pipelines import api
 from tests.support import command, run_in_process, table, write
 
+ROUNDS = [f"mae {name}" for name in ("ridge", *"ABCDEF")]
+
 
 def overall(folder):
     return (
@@ -38,7 +40,9 @@ def test_every_component_runs(demo):
     ],
 )
 def test_the_planted_signal_is_found(results, task, metric, floor, sign):
-    pairs = pd.read_csv(results / "comparisons.csv").query("task == @task and metric == @metric and model_b == @floor")
+    pairs = pd.read_csv(results / "comparisons.csv").query(
+        "task == @task and metric == @metric and model_b == @floor and subgroup == 'all'"
+    )
     assert len(pairs) > 0
     assert (sign * pairs["difference"] > 0).all()
     assert (pairs["p_bootstrap"] < 0.05).all()
@@ -48,8 +52,22 @@ def test_components_and_rounds_find_their_signal_too(results):
     metrics = pd.read_csv(results / "metrics.csv").query("cohort == 'test'").set_index(["task", "model", "subgroup"])
     assert all(metrics["low"]["components", "resnet", f"component {name}"] > 0.5 for name in ("ICM", "TE", "ZP"))
     rounds = metrics.xs(("implantation", "KIDp v aneuploid"), level=("task", "subgroup"))
-    assert (rounds["low"][["mae A", "mae B"]] > 0.5).all()
-    assert (rounds["value"][["mae C", "mae D", "mae E", "mae F"]] > 0.55).all()  # each keeps less than its teacher
+    assert (rounds["low"][ROUNDS] > 0.5).all()
+
+
+def test_every_round_tells_kidp_from_kidn(results):
+    found = overall(results).xs(("implantation", "auroc"), level=("task", "metric")).loc[ROUNDS]
+    assert (found["low"] > 0.5).all()
+    assert (found["value"] >= 0.65).all()
+
+
+def test_the_round_that_the_report_leads_with_is_exported_as_the_best(results):
+    card = (results / "models/implantation/best/README.md").read_text()
+    name = re.match(r"# implantation: (mae (ridge|B|D|F))\n", card)[1]
+    assert f"{name}, chosen on validation" in (results / "report.html").read_text()
+    original = results / "models/implantation" / name.replace(" ", "-")
+    for file in ("fold0.safetensors", "scoring.json"):
+        assert (original / file).read_bytes() == (results / "models/implantation/best" / file).read_bytes()
 
 
 @pytest.mark.parametrize(("teacher", "student"), ["BD", "DF"])
@@ -57,11 +75,6 @@ def test_each_round_learns_its_teachers_order_of_unseen_embryos(results, teacher
     rows = pd.read_parquet(results / "predictions.parquet").query("task == 'implantation' and part == 'test'")
     scores = rows.pivot(index="embryo", columns="model", values="prediction")
     assert spearmanr(scores[f"mae {teacher}"], scores[f"mae {student}"]).statistic > 0.5  # chance gives 0 +/- 0.11
-
-
-@pytest.mark.xfail(strict=True, reason="on the toy, no round tells KIDp from KIDn")
-def test_the_last_round_finds_the_headline_signal(results):
-    assert overall(results)["low"]["implantation", "mae F", "auroc"] > 0.5
 
 
 def test_shuffled_labels_give_chance(demo, demo_copy, tmp_path):
@@ -109,6 +122,7 @@ def test_the_report_is_one_file_that_names_no_one(results):
         "components/resnet",
         "witnessing/mae",
         "stage/mae",
+        "implantation/mae-ridge",
         "implantation/mae-F",
     ],
 )

@@ -6,16 +6,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from embryoflow.components.rank import pairs, pseudo_labels
-from embryoflow.components.rank.model import Ranker, head_count, head_of
+from embryoflow.components.rank.model import Ranker
 from embryoflow.components.rank.spec import RankSettings
-from embryoflow.components.smooth.integrate import latest, moving_average, theta
+from embryoflow.components.smooth.teacher import theta
+from embryoflow.pipelines import api
+from embryoflow.pipelines.config.recipe import load_recipe
+from embryoflow.pipelines.graph import build_graph
 from embryoflow.shared.errors import EmbryoflowError
+from embryoflow.shared.linear.smoothing import latest, moving_average
 from embryoflow.shared.models.backbone import load_backbone
 from embryoflow.shared.training.loop import shuffled_batches
 from embryoflow.shared.training.losses import soft_hinge
-from tests.support import run_in_process, table
+from tests.support import run_in_process, table, worked
 
-SETTINGS = RankSettings(model={"backbone": "test_resnet", "pretrained": False, "size": 32})
+SETTINGS = RankSettings(model={"backbone": "test_resnet", "pretrained": False, "size": 32}, window=2)
 ROUNDS = "rounds.r={transferred='Transferred', sacs='Sacs', window=100, epochs=8, rounds=2, rate=3e-3}"
 frames = st.lists(
     st.tuples(st.floats(-3, 3), st.booleans(), st.floats(24, 44) | st.just(np.nan)), min_size=1, max_size=24
@@ -87,18 +91,47 @@ def test_a_score_at_an_hour_uses_no_later_frame(scores, cut):
 
 
 def test_there_are_45_heads_and_hour_120_is_in_the_last():
-    assert head_count(SETTINGS) == 45
-    assert head_of(np.array([30, 31.99, 32, 118, 120]), SETTINGS).tolist() == [0, 0, 1, 44, 44]
+    ranker = Ranker(load_backbone(SETTINGS.model, None, 0), SETTINGS, components=4)
+    assert len(ranker.heads) == 45
+    assert ranker.head_of(np.array([30, 31.99, 32, 118, 120])).tolist() == [0, 0, 1, 44, 44]
 
 
 @pytest.mark.parametrize("blocks", [0, "all"])
 def test_only_a_frames_own_head_runs_and_an_untaught_head_does_not_score(blocks):
     backbone = load_backbone(SETTINGS.model, None, blocks)
-    ranker, frozen = Ranker(backbone, SETTINGS), backbone.frozen(torch.rand(3, 1, 32, 32))
-    ranker(frozen, np.array([2, 2, 7])).sum().backward()
+    ranker, frozen = Ranker(backbone, SETTINGS, components=4), backbone.frozen(torch.rand(3, 1, 32, 32))
+    ranker(frozen, np.array([34, 35, 44])).sum().backward()
     assert [index for index, head in enumerate(ranker.heads) if head[-1].bias.grad is not None] == [2, 7]
     ranker.taught[2] = True
-    assert np.isnan(ranker.eval().score(frozen, np.array([2, 2, 7]))).tolist() == [False, False, True]
+    assert np.isnan(ranker.eval().score(frozen, np.array([34, 35, 44]))).tolist() == [False, False, True]
+
+
+def test_an_alpha_of_0_is_the_plain_mean():
+    assert moving_average(film([30, 31, 50], [1, 3, 8]), 0)["score"].tolist() == [1, 2, 4]
+
+
+def test_the_papers_recipe_keeps_the_papers_settings():
+    nodes = {it.name: it for it in build_graph(load_recipe(api.SMOKE.with_name("pseudo_contrastive.toml")))}
+    rank, smooth = nodes["rank-implantation-resnet50-E"], nodes["smooth-implantation-resnet50-D"]
+    papers = {"blocks": "all", "window": 2, "width": 512, "batch": 24, "weight_decay": 1e-5, "batches": "random"}
+    assert {key: rank.settings[key] for key in papers} == papers
+    assert (smooth.settings["alpha"], set(smooth.inputs)) == (0.05, {"scores", "outcomes"})
+    assert "rank-implantation-resnet50-ridge" in nodes
+
+
+def test_test_patients_outcomes_change_no_model_and_no_choice(study):
+    def learned():
+        run = run_in_process("study.toml", overrides=[ROUNDS, "rounds.r.epochs=2"], until="smooth-r-mae-D")
+        outputs = [("rank-r-mae-ridge", "guide"), ("rank-r-mae-ridge", "scores"), ("smooth-r-mae-D", "integrated")]
+        return run, [table(run, *output) for output in outputs]
+
+    run, before = learned()
+    sheet, split = pd.read_csv("sheet.csv"), table(run, "split", "split")
+    tested = sheet["Embryo"].isin(split["embryo"][split["part"] == "test"])
+    sheet.assign(Sacs=sheet["Sacs"].mask(tested, sheet["Transferred"] - sheet["Sacs"])).to_csv("sheet.csv", index=False)
+    again, after = learned()
+    assert "rank-r-mae-ridge" in worked(again)
+    assert all(first.equals(second) for first, second in zip(before, after, strict=True))
 
 
 def test_no_test_patient_touches_a_teacher_or_theta(demo):
@@ -125,13 +158,14 @@ def test_the_ablation_trains_on_images_of_every_plane_and_scores_the_central_one
     overrides = [
         ROUNDS,
         "rounds.r.blocks=1",
-        "rounds.r.loss=bce",
+        "rounds.r.loss=['pairs', 'bce']",
         "rounds.r.width=8",
         "rounds.r.epochs=1",
         "rounds.r.folds=2",
     ]
-    run = run_in_process("study.toml", overrides=overrides, until="smooth-r-mae-D")
+    run = run_in_process("study.toml", overrides=overrides, until="smooth-r-mae-D-bce")
     boxes = table(run, "crop", "boxes").merge(table(run, "split", "split")).query("status == 'ok'")
-    assert run.manifest("rank-r-mae-C").counts["frames"] == (boxes["part"] != "test").sum()  # each trains one fold
-    assert len(table(run, "rank-r-mae-C", "scores")) == 2 * (boxes["focal"] == 0).sum()
-    assert set(table(run, "smooth-r-mae-D", "predictions")["model"]) == {"mae C", "mae D"}
+    assert run.manifest("rank-r-mae-C-bce").counts["frames"] == (boxes["part"] != "test").sum()  # each trains one fold
+    assert len(table(run, "rank-r-mae-C-bce", "scores")) == 2 * (boxes["focal"] == 0).sum()
+    assert set(table(run, "smooth-r-mae-D-bce", "predictions")["model"]) == {"mae C bce", "mae D bce"}
+    assert run.node("rank-r-mae-C-bce").inputs == run.node("rank-r-mae-C").inputs  # one teacher, so a fair comparison

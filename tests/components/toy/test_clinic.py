@@ -1,0 +1,35 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from embryoflow.components.toy.clinic import cohort
+from embryoflow.components.toy.spec import ToySettings
+
+
+@pytest.fixture(scope="module")
+def drawn():
+    _, embryos, rows = zip(*cohort(ToySettings(patients=300)), strict=True)
+    return embryos, pd.DataFrame(rows)
+
+
+def test_fates_have_the_shares_of_erlichs_table_1(drawn):
+    _, sheet = drawn
+    papers = pd.Series({"transferred": 1694 + 7122 + 2510, "discarded": 38796, "frozen": 17267})
+    found = sheet["Fate"].value_counts(normalize=True)
+    np.testing.assert_allclose(found[papers.index], papers / papers.sum(), atol=0.04)
+
+
+def test_arrest_lasts_and_shows(drawn):
+    embryos, sheet = drawn
+    for embryo in (it for it in embryos[:200] if it.arrested):
+        stopped, last = embryo.anatomy(embryo.stop * embryo.tempo + 0.01), embryo.anatomy(144)
+        assert (last.cells, last.cavity) == (stopped.cells, 0)
+        assert last.fill < stopped.fill
+    assert (sheet["tB"] == "").equals(sheet["Blastocyst"] == "no")
+
+
+def test_the_signal_grows_with_the_hour(drawn):
+    embryos = [it for it in drawn[0] if not it.arrested]
+    viability = [it.viability for it in embryos]
+    shown = [-np.corrcoef([it.anatomy(hour).darkness for it in embryos], viability)[0, 1] for hour in (36, 72, 114)]
+    assert 0 < shown[0] < shown[1] - 0.1 < shown[2] - 0.3
