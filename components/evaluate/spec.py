@@ -46,4 +46,4 @@ class EvaluateSettings(Settings):
     recipe: dict[str, Any] = {}
 
 
-COMPONENT = Component(EvaluateSettings, revision=3)
+COMPONENT = Component(EvaluateSettings, revision=4)

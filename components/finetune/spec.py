@@ -32,4 +32,4 @@ class FinetuneSettings(Settings):
         return [blocks for blocks in self.cuts if blocks != "all" and same_every_epoch]
 
 
-COMPONENT = Component(FinetuneSettings, image="torch", revision=3)
+COMPONENT = Component(FinetuneSettings, image="torch", revision=4)

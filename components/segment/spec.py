@@ -33,4 +33,4 @@ def _fingerprint(settings: SegmentSettings, store: Store) -> str:
     return checksum(SHIPPED) if settings.method == "shipped" else ""
 
 
-COMPONENT = Component(SegmentSettings, image="torch", fingerprint=_fingerprint)
+COMPONENT = Component(SegmentSettings, image="torch", fingerprint=_fingerprint, revision=2)

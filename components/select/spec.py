@@ -14,4 +14,4 @@ class SelectSettings(Settings):
     cropping: Cropping = Cropping()
 
 
-COMPONENT = Component(SelectSettings, revision=3, guards=True)
+COMPONENT = Component(SelectSettings, revision=4, guards=True)

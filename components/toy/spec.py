@@ -11,7 +11,7 @@ TOY = "toy:"  # a path that starts so is inside the toy's export
 
 
 class ToySettings(Settings):
-    """The defaults follow Erlich et al.'s table 1: 15% of embryos are transferred, and 38% make no blastocyst."""
+    """The defaults follow Erlich et al.: 15% of embryos are transferred, and about 38% make no blastocyst."""
 
     patients: PositiveInt = 140
     embryos: Annotated[int, Field(ge=2, le=99)] = 15  # the most in a cycle

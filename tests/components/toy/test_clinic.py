@@ -12,11 +12,12 @@ def drawn():
     return embryos, pd.DataFrame(rows)
 
 
-def test_fates_have_the_shares_of_erlichs_table_1(drawn):
+def test_as_many_are_transferred_and_as_many_arrest_as_in_erlichs_table_1(drawn):
     _, sheet = drawn
-    papers = pd.Series({"transferred": 1694 + 7122 + 2510, "discarded": 38796, "frozen": 17267})
-    found = sheet["Fate"].value_counts(normalize=True)
-    np.testing.assert_allclose(found[papers.index], papers / papers.sum(), atol=0.04)
+    transferred, discarded, hard_discarded, frozen = 1694 + 7122 + 2510, 38796, 12191, 17267
+    embryos = transferred + discarded + frozen
+    assert (sheet["Fate"] == "transferred").mean() == pytest.approx(transferred / embryos, abs=0.03)
+    assert (sheet["Blastocyst"] == "no").mean() == pytest.approx((discarded - hard_discarded) / embryos, abs=0.03)
 
 
 def test_arrest_lasts_and_shows(drawn):
