@@ -27,7 +27,8 @@ def pace_weights(components: HourlyComponents, vectors: Tensor, hours: np.ndarra
         centred, later = (
             it.double() - it.double().mean(dim=0) for it in (rows[torch.from_numpy(near)], on_device(hours[near]))
         )
-        penalty = PACE_PENALTY * len(centred) * torch.eye(rows.shape[1], device=rows.device)
+        frames, width = centred.shape  # with few frames for their width, a weak penalty would fit each one exactly
+        penalty = max(PACE_PENALTY * frames, width**2 / frames) * torch.eye(width, device=rows.device)
         weights[own] = torch.linalg.solve(centred.T @ centred + penalty, centred.T @ later)
     return weights
 

@@ -39,7 +39,7 @@ class WindowRidge(nn.Module):
         self.to(device())
 
     def windows(self, hours: np.ndarray) -> np.ndarray:
-        return np.digitize(hours, np.linspace(*self.span, WINDOWS + 1)[1:-1])
+        return np.digitize(hours, np.linspace(*self.span, WINDOWS + 1)[1:-1], right=True)
 
     def fit(self, means: Tensor, target: Tensor) -> None:
         """`means` is (embryos, windows, components), with zeros for a window that was not filmed."""
@@ -53,12 +53,16 @@ class WindowRidge(nn.Module):
         return parts.cpu().numpy()[np.arange(len(hours)), self.windows(hours)]
 
     def over_films(self, frames: pd.DataFrame, parts: np.ndarray) -> np.ndarray:
-        """Returns at each frame the score of its film so far."""
+        """Returns at each frame the score of its film so far, or NaN if no training film had begun by then."""
         order = np.argsort(frames["hours"].to_numpy(), kind="stable")
-        embryo, window = pd.factorize(frames["embryo"])[0][order], self.windows(frames["hours"].to_numpy()[order])
+        embryo, hours = pd.factorize(frames["embryo"])[0][order], frames["hours"].to_numpy()[order]
+        window = self.windows(hours)
         within = pd.DataFrame(parts[order], dtype=float).groupby([embryo, window])
         so_far = within.cumsum().to_numpy() / (within.cumcount().to_numpy()[:, None] + 1)
         whole = np.zeros((embryo.max() + 1, WINDOWS, WINDOWS))
         whole[embryo, window] = within.transform("mean")
         earlier = whole.cumsum(axis=1) - whole
-        return (so_far[np.arange(len(order)), window] + earlier[embryo, window, window])[np.argsort(order)]
+        scores = pd.Series(so_far[np.arange(len(order)), window] + earlier[embryo, window, window])
+        scores = scores.groupby([embryo, hours]).transform("last")  # frames of one hour have no order
+        trained = self.weight.flatten(0, 1).any(dim=0).cpu().numpy()
+        return scores.where(trained[window]).to_numpy()[np.argsort(order)]

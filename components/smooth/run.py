@@ -9,7 +9,7 @@ from embryoflow.components.smooth.adjustment import Adjustment
 from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.components.smooth.teacher import guided, thetas
 from embryoflow.shared.data import tables
-from embryoflow.shared.evaluation.choice import choose
+from embryoflow.shared.evaluation.choice import choose, rank_within_folds
 from embryoflow.shared.linear.smoothing import ALPHAS, CHAIN, latest, moving_average
 from embryoflow.shared.patients.parts import VALIDATION, may_learn_from, scored_by
 from embryoflow.shared.step import Step
@@ -20,9 +20,10 @@ CURVE_EVERY = 6  # hours, so that 72 and 114 are among them
 def best_alpha(scores: pd.DataFrame, compared: pd.DataFrame, hour: float) -> float:
     known = compared[compared["part"] == VALIDATION].dropna(subset="target")
     films = scores.merge(known[[*CHAIN, "target"]])
-    final = {alpha: latest(moving_average(films, alpha), hour) for alpha in ALPHAS}
-    positive = final[ALPHAS[0]]["target"].to_numpy() == 1
-    return choose(positive, {alpha: rows["score"].to_numpy() for alpha, rows in final.items()})
+    final = {alpha: latest(moving_average(films, alpha), hour).set_index([*CHAIN, "target"]) for alpha in ALPHAS}
+    ranks = rank_within_folds(pd.DataFrame({alpha: rows["score"] for alpha, rows in final.items()}))
+    positive = ranks.index.get_level_values("target").to_numpy() == 1
+    return choose(positive, {alpha: ranks[alpha].to_numpy() for alpha in ALPHAS})
 
 
 def run(step: Step[SmoothSettings]) -> None:

@@ -44,11 +44,23 @@ def recipe_of(run: Run, overrides: Sequence[str] = ()) -> Recipe:
     return parse_recipe(run.plan.recipe, overrides, Path.cwd(), f"the recipe of run {run.id}")
 
 
+def _in_the_shape_of(parent: Run, nodes: list[graph.Node]) -> list[graph.Node]:
+    """Leaves out the steps that the parent's recipe gives today, but did not in the release that ran it."""
+    today = graph.build_graph(recipe_of(parent), parent.plan.resources.shards)
+    added = {node.name for node in today} - {node.name for node in parent.plan.nodes}
+
+    def known_inputs(node: graph.Node) -> dict[str, graph.Link]:
+        return {alias: link for alias, link in node.inputs.items() if added.isdisjoint(link.steps)}
+
+    return [node.model_copy(update={"inputs": known_inputs(node)}) for node in nodes if node.name not in added]
+
+
 def plan_rerun(parent: Run, recipe: Recipe, resources: Resources, step: str, downstream: bool) -> Plan:
     """Plans a child run that does a step again, and with `downstream` the steps that read from it."""
     resources = resources.model_copy(update={"shards": parent.plan.resources.shards})
     stored = {name: start.with_files(parent.store) for name, start in parent.plan.starts.items() if start.is_stored}
     plan = plan_of(recipe, resources, parent.store, stored)
+    plan = plan.model_copy(update={"nodes": _in_the_shape_of(parent, plan.nodes)})
     forced = graph.named(plan.nodes, step)
     reached = graph.downstream(plan.nodes, forced) if downstream else forced
     wanted = [node.name for node in plan.nodes if node.name in reached]
@@ -59,7 +71,7 @@ def plan_rerun(parent: Run, recipe: Recipe, resources: Resources, step: str, dow
 def kept_steps(parent: Run, plan: Plan, step: str) -> dict[str, Manifest]:
     """Returns the parent's steps that a rerun leaves as they are. They must be all that it needs."""
     # The parent's graph is built again, since an earlier release may have written the same steps otherwise.
-    unchanged = graph.build_graph(recipe_of(parent), plan.resources.shards)
+    unchanged = _in_the_shape_of(parent, graph.build_graph(recipe_of(parent), plan.resources.shards))
     reached = graph.downstream(plan.nodes, plan.forced)
     changed = {node.name for node in plan.nodes if node not in unchanged}
     stale, finished = reached | graph.downstream(plan.nodes, changed), parent.finished()

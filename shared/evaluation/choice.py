@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 
 
 def placements(positive: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -26,6 +27,11 @@ def auroc_gap(positive: np.ndarray, first: np.ndarray, second: np.ndarray) -> tu
         return 0, np.inf
     gaps = [a - b for a, b in zip(placements(positive, first), placements(positive, second), strict=True)]
     return float(gaps[0].mean()), float(np.sqrt(sum(gap.var(ddof=1) / len(gap) for gap in gaps)))
+
+
+def rank_within_folds(scores: pd.DataFrame) -> pd.DataFrame:
+    """Puts the scores of different folds' models on one scale. The index has a level `fold`."""
+    return scores.groupby(level="fold").rank(pct=True)
 
 
 def choose[Name](positive: np.ndarray, scores: Mapping[Name, np.ndarray], errors: float = 2) -> Name:

@@ -15,6 +15,7 @@ def moving_average(scores: pd.DataFrame, alpha: float) -> pd.DataFrame:
     An alpha of 0 stands for the plain mean of the frames so far.
     """
     scores = scores.sort_values([*CHAIN, "hours"], ignore_index=True)
+    scores["score"] = scores.groupby([*CHAIN, "hours"])["score"].transform("mean")  # frames of one hour have no order
     if alpha == 0:
         films = scores.groupby(CHAIN)["score"]
         return scores.assign(score=films.cumsum() / (films.cumcount() + 1))

@@ -19,7 +19,7 @@ from embryoflow.components.evaluate.stats.cohorts import (
     subgroups,
 )
 from embryoflow.components.evaluate.stats.comparisons import COMPARISON_COLUMNS, Row, compare_models
-from embryoflow.shared.evaluation.choice import auroc_of, choose
+from embryoflow.shared.evaluation.choice import auroc_of, choose, rank_within_folds
 from embryoflow.shared.evaluation.metrics import Metric
 from embryoflow.shared.evaluation.reporting import Reporting
 from embryoflow.shared.patients.parts import VALIDATION
@@ -84,11 +84,12 @@ class Result:
 
 def chosen_round(predictions: pd.DataFrame, preference: dict[str, int]) -> str:
     """Returns the most preferred model among those within a standard error of the best on validation."""
+    preference = {model: preference[model] for model in predictions["model"].unique() if model in preference}
     rows = predictions[(predictions["part"] == VALIDATION) & predictions["model"].isin(preference)]
-    rows = rows.dropna(subset="target")
-    rows = rows.assign(rank=rows.groupby(["model", "fold"])["prediction"].rank(pct=True))  # folds differ in scale
-    scores = rows.pivot(index=["embryo", "target"], columns="model", values="rank")
-    scores = scores.reindex(columns=list(preference)).fillna(0.5)
+    scores = rows.dropna(subset="target").pivot(
+        index=["fold", "embryo", "target"], columns="model", values="prediction"
+    )
+    scores = rank_within_folds(scores.reindex(columns=list(preference))).fillna(0.5)
     positive = scores.index.get_level_values("target").to_numpy() == 1
     order = sorted(preference, key=lambda model: (-preference[model], -auroc_of(positive, scores[model].to_numpy())))
     return choose(positive, {model: scores[model].to_numpy() for model in order}, errors=1)

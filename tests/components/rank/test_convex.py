@@ -37,10 +37,29 @@ def test_the_ridge_is_scikit_learns_averaged_by_marginal_likelihood(count):
 def test_a_films_score_is_the_regression_on_the_window_means_so_far():
     model = WindowRidge(SPAN, width=1, components=1)
     model.weight[:, 0] = tensor([[1, 2, 3], [0, 10, 20], [0, 0, 100]])  # by window, then by windows seen
-    frames = pd.DataFrame({"embryo": [*"aaaaab"], "hours": [120.0, 30, 50, 60, 72, 100]})
+    frames = pd.DataFrame({"embryo": [*"aaaaab"], "hours": [120.0, 30, 60, 62, 72, 100]})
     values = tensor([7, 1, 3, 4, 6, 5]).view(-1, 1, 1).to(model.weight.device)
     found = model.over_films(frames, model.score(values, frames["hours"].to_numpy()))
     assert found.tolist() == [3 * 2 + 20 * 5 + 100 * 7, 1, 2, 2 * 2 + 10 * 4, 2 * 2 + 10 * 5, 100 * 5]
+
+
+def test_the_ridge_gives_no_score_before_its_training_films_begin_and_none_by_the_order_of_rows():
+    model = WindowRidge(SPAN, width=1, components=1)
+    model.fit(
+        tensor([[0, 0, -1], [0, 0, 1]])[..., None].to(model.weight.device), tensor([0, 1]).to(model.weight.device)
+    )
+    frames = pd.DataFrame({"embryo": "a", "hours": [66.0, 112, 112]})
+    found = model.over_films(frames, np.array([[0, 0, 0], [0, 0, 1], [0, 0, 3.0]]))
+    np.testing.assert_array_equal(found, [np.nan, 2, 2])
+
+
+def test_pace_from_fewer_frames_than_features_has_one_scale_for_seen_and_unseen_embryos():
+    random, hours = np.random.default_rng(0), np.tile([96.0, 112], 200)
+    vectors = tensor(random.normal(size=(400, 256)) + hours[:, None] / 100)
+    (components := HourlyComponents(SPAN, 256, 256)).fit(vectors[:200], hours[:200], whiten=False)
+    weights = pace_weights(components, vectors[:200], hours[:200])
+    ahead = (components(vectors, hours) * weights[components.bins(hours)].cpu()).sum(dim=1)
+    assert ahead[200:].std() < 2 * ahead[:200].std()
 
 
 def films(random, count=300):

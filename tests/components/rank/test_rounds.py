@@ -106,6 +106,10 @@ def test_only_a_frames_own_head_runs_and_an_untaught_head_does_not_score(blocks)
     assert np.isnan(ranker.eval().score(frozen, np.array([34, 35, 44]))).tolist() == [False, False, True]
 
 
+def test_frames_of_one_hour_count_alike_in_any_order():
+    assert [moving_average(film([30, 30], it), 0.05)["score"].iloc[-1] for it in ([1, 3], [3, 1])] == [2, 2]
+
+
 def test_an_alpha_of_0_is_the_plain_mean():
     assert moving_average(film([30, 31, 50], [1, 3, 8]), 0)["score"].tolist() == [1, 2, 4]
 
