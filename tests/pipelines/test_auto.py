@@ -98,7 +98,7 @@ def assert_scored_as_in_the_run(clinic, model, results):
     rows = rows[rows.index.isin(scores.index)]
     assert rows.index.nunique() > 5
     found, expected = scores[["prediction"]], rows[["prediction"]]
-    if rows["probabilities"].notna().all():
+    if rows["probabilities"].notna().all() and not model.startswith("stage/"):  # a stage is scored as a place
         found, expected = scores.filter(like="probability"), pd.DataFrame(list(rows["probabilities"]), rows.index)
     expected = expected.groupby(scores.index.names).mean()
     np.testing.assert_allclose(found.loc[expected.index], expected, atol=0.02, rtol=0.01)

@@ -117,7 +117,7 @@ def test_medsam_learns_from_one_image_at_a_time_and_steps_once_a_batch(study, tm
 
 def test_every_preset_names_weights_that_timm_lists():
     outside = [model.backbone for name in PRESETS if (model := ModelEntry(preset=name)).from_outside]
-    tagged = [name for name in outside if "/" not in name]
+    tagged = [name for name in outside if "/" not in name and name != "movinet"]  # a folder
     assert len(tagged) > 5
     assert set(tagged) <= set(timm.list_pretrained())
     assert all(timm.get_pretrained_cfg(name).hf_hub_id == f"timm/{name}" for name in tagged)

@@ -20,7 +20,7 @@ from embryoflow.shared.training.losses import soft_hinge
 from tests.support import run_in_process, table, worked
 
 SETTINGS = RankSettings(model={"backbone": "test_resnet", "pretrained": False, "size": 32}, window=2)
-ROUNDS = "rounds.r={transferred='Transferred', sacs='Sacs', window=100, epochs=8, rounds=2, rate=3e-3}"
+ROUNDS = "rounds.r={transferred='Transferred', sacs='Sacs', window=100, epochs=2, rounds=2}"
 frames = st.lists(
     st.tuples(st.floats(-3, 3), st.booleans(), st.floats(24, 44) | st.just(np.nan)), min_size=1, max_size=24
 )
@@ -125,7 +125,7 @@ def test_the_papers_recipe_keeps_the_papers_settings():
 
 def test_test_patients_outcomes_change_no_model_and_no_choice(study):
     def learned():
-        run = run_in_process("study.toml", overrides=[ROUNDS, "rounds.r.epochs=2"], until="smooth-r-mae-D")
+        run = run_in_process("study.toml", overrides=[ROUNDS], until="smooth-r-mae-D")
         outputs = [("rank-r-mae-ridge", "guide"), ("rank-r-mae-ridge", "scores"), ("smooth-r-mae-D", "integrated")]
         return run, [table(run, *output) for output in outputs]
 

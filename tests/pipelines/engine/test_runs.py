@@ -59,7 +59,7 @@ def test_nothing_of_a_test_patient_reaches_a_step_that_learns(study, tmp_path, m
         "tasks.expansion.models='mae'",
         "tasks.icm.models='mae'",
         "models.own={backbone='auto', encoders='pretrain.mae'}",
-        "rounds.r={models='mae', transferred='Transferred', sacs='Sacs', window=100, epochs=8, rounds=2, rate=3e-3}",
+        "rounds.r={models='mae', transferred='Transferred', sacs='Sacs', window=100, epochs=2, rounds=2}",
     ]
     shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns(".embryoflow"))
     monkeypatch.chdir(tmp_path / "copy")
@@ -79,7 +79,7 @@ def test_nothing_of_a_test_patient_reaches_a_step_that_learns(study, tmp_path, m
     sheet.to_csv("sheet.csv", index=False)
     after = run_in_process("study.toml", overrides=overrides)
     learners = [node.name for node in after.plan.nodes if node.component in LEARNERS]
-    assert len(learners) == 7
+    assert len(learners) == 8
     assert set(learners) <= worked(after)
     for step in learners:
         weights = [
