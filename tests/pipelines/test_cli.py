@@ -18,6 +18,7 @@ def test_init_writes_a_recipe_that_passes_check(study, tmp_path):
     for path in study.glob("north/images/*/11_112h_0.jpg"):
         write(tmp_path / f"stills/{path.parent.name}.jpg", path.read_bytes())
     sheet = pd.read_csv("sheet.csv")[["Patient", "Embryo", "Age", "Expansion", "Blastocyst", "PGT"]]
+    sheet.loc[::3, "Blastocyst"] = "no"  # none of this study's embryos arrests
     write(
         tmp_path / "my sheet.csv",
         "Our embryos\n" + sheet.rename(columns={"Embryo": 'File "name"'}).to_csv(sep=";", index=False),

@@ -56,7 +56,7 @@ class Bootstrap:
                 overlap[own],
                 self.thresholds.get(key, np.nan),
                 self.classes,
-                _stacked(table["probabilities"].iloc[own]),
+                _stacked(table["probabilities"].iloc[own]) if "probabilities" in table else None,  # format 1 has none
             )
             for key, own in table.groupby(["model", "fold"]).indices.items()
         }

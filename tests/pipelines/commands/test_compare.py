@@ -39,7 +39,7 @@ def compared(table, folder, **options):
 def test_among_equally_good_models_a_winner_is_rare_and_intervals_cover():
     winners, covered = [], []
     for seed in range(300):
-        table = predictions(dict.fromkeys("ab", 0.87), folds=2, seed=seed).assign(overlap=np.nan, probabilities=None)
+        table = predictions(dict.fromkeys("ab", 0.87), folds=2, seed=seed).assign(overlap=np.nan)
         first, second = Bootstrap(300, {}, (0, 1)).estimate(table, metrics_named("auroc"))["auroc"].values()
         winners.append(statistics.p_value(first.value - second.value, first.resampled - second.resampled, 100) < 0.05)
         low, high = statistics.interval(first.resampled, 100)

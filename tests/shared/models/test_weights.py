@@ -74,6 +74,7 @@ def test_weights_that_timm_keeps_only_at_their_authors_are_converted_once(tmp_pa
 
 def test_every_timm_name_in_the_shipped_recipes_is_on_the_hub_or_at_its_authors():
     names = {name for path in RECIPES.glob("*.toml") for name in load_recipe(path).outside_weights if "/" not in name}
+    names.remove("movinet")  # a folder that the user converts
     elsewhere = {name for name in names if timm.get_pretrained_cfg(name).hf_hub_id != f"timm/{name}"}
     assert len(names) > 8
     assert [authors_url(name) for name in elsewhere] == [
