@@ -13,7 +13,7 @@ import pytest
 from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
 from embryoflow.shared.errors import EmbryoflowError
-from tests.support import run_in_process, table
+from tests.support import run_in_process, table, write
 
 ARCHIVE = Path(__file__).parents[1] / "formats/1.tar.xz"
 MODELS = [
@@ -77,7 +77,9 @@ def test_a_released_run_can_be_rerun_and_its_recipe_run_again_in_the_same_parts(
     site, (run,) = site_of(released), api.runs(site_of(released))
     for step in ("crop", "select", "finetune-quality", "evaluate"):
         assert api.rerun(run.id, step, site, quiet=True).manifest(step.replace("quality", "quality-pooled"))
-    again = run_in_process(released / "study.toml", site, until="split")
+    (export,) = released.glob("store/steps/toy/*/*/export")  # today's toy draws other embryos
+    recipe = write(released / "again.toml", (released / "study.toml").read_text().replace('"toy:', f'"{export}/'))
+    again = run_in_process(recipe, site, ["toy.patients=1"], until="split")
     assert table(again, "split", "split").equals(table(run, "split", "split"))
     api.prune([it.id for it in api.runs(site) if it.id != run.id], site, killed=True)
     assert api.export(run, released / "again").exists()
