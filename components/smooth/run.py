@@ -9,7 +9,7 @@ from embryoflow.components.smooth.adjustment import Adjustment
 from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.components.smooth.teacher import guided, thetas
 from embryoflow.shared.data import tables
-from embryoflow.shared.evaluation.choice import choose, rank_within_folds
+from embryoflow.shared.evaluation.choice import choose, pooled_over_folds
 from embryoflow.shared.linear.smoothing import ALPHAS, CHAIN, latest, moving_average
 from embryoflow.shared.patients.parts import VALIDATION, may_learn_from, scored_by
 from embryoflow.shared.step import Step
@@ -21,9 +21,7 @@ def best_alpha(scores: pd.DataFrame, compared: pd.DataFrame, hour: float) -> flo
     known = compared[compared["part"] == VALIDATION].dropna(subset="target")
     films = scores.merge(known[[*CHAIN, "target"]])
     final = {alpha: latest(moving_average(films, alpha), hour).set_index([*CHAIN, "target"]) for alpha in ALPHAS}
-    ranks = rank_within_folds(pd.DataFrame({alpha: rows["score"] for alpha, rows in final.items()}))
-    positive = ranks.index.get_level_values("target").to_numpy() == 1
-    return choose(positive, {alpha: ranks[alpha].to_numpy() for alpha in ALPHAS})
+    return choose(*pooled_over_folds(pd.DataFrame({alpha: rows["score"] for alpha, rows in final.items()})))
 
 
 def run(step: Step[SmoothSettings]) -> None:

@@ -1,6 +1,7 @@
 """Choosing among scores of the same validation embryos, whose labels are often too few to tell them apart."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,9 +30,13 @@ def auroc_gap(positive: np.ndarray, first: np.ndarray, second: np.ndarray) -> tu
     return float(gaps[0].mean()), float(np.sqrt(sum(gap.var(ddof=1) / len(gap) for gap in gaps)))
 
 
-def rank_within_folds(scores: pd.DataFrame) -> pd.DataFrame:
-    """Puts the scores of different folds' models on one scale. The index has a level `fold`."""
-    return scores.groupby(level="fold").rank(pct=True)
+def pooled_over_folds(scores: pd.DataFrame) -> tuple[np.ndarray, dict[Any, np.ndarray]]:
+    """Returns which rows are positive, and each column ranked within its fold, since folds' models differ in scale.
+
+    The index has the levels `fold` and `target`. A missing score takes the middle rank.
+    """
+    ranks = scores.groupby(level="fold").rank(pct=True).fillna(0.5)
+    return ranks.index.get_level_values("target").to_numpy() == 1, {name: ranks[name].to_numpy() for name in ranks}
 
 
 def choose[Name](positive: np.ndarray, scores: Mapping[Name, np.ndarray], errors: float = 2) -> Name:

@@ -19,7 +19,7 @@ from embryoflow.components.evaluate.stats.cohorts import (
     subgroups,
 )
 from embryoflow.components.evaluate.stats.comparisons import COMPARISON_COLUMNS, Row, compare_models
-from embryoflow.shared.evaluation.choice import auroc_of, choose, rank_within_folds
+from embryoflow.shared.evaluation.choice import auroc_of, choose, pooled_over_folds
 from embryoflow.shared.evaluation.metrics import Metric
 from embryoflow.shared.evaluation.reporting import Reporting
 from embryoflow.shared.patients.parts import VALIDATION
@@ -89,10 +89,9 @@ def chosen_round(predictions: pd.DataFrame, preference: dict[str, int]) -> str:
     scores = rows.dropna(subset="target").pivot(
         index=["fold", "embryo", "target"], columns="model", values="prediction"
     )
-    scores = rank_within_folds(scores.reindex(columns=list(preference))).fillna(0.5)
-    positive = scores.index.get_level_values("target").to_numpy() == 1
-    order = sorted(preference, key=lambda model: (-preference[model], -auroc_of(positive, scores[model].to_numpy())))
-    return choose(positive, {model: scores[model].to_numpy() for model in order}, errors=1)
+    positive, ranks = pooled_over_folds(scores.reindex(columns=list(preference)))
+    order = sorted(preference, key=lambda model: (-preference[model], -auroc_of(positive, ranks[model])))
+    return choose(positive, {model: ranks[model] for model in order}, errors=1)
 
 
 def with_baselines(predictions: pd.DataFrame, reporting: Reporting) -> pd.DataFrame:
