@@ -47,6 +47,7 @@ class Step[S: Settings]:
     resources: Resources = field(default_factory=Resources)
     earlier: Callable[[], dict[str, Manifest]] = dict  # the run's finished steps, for provenance alone
     secret: str | None = None  # the key that opens the IDs which reused weights have seen
+    run: str = ""  # its name, for provenance alone
     counts: Counter[str] = field(default_factory=Counter)
     files: dict[str, File] = field(default_factory=dict)
 

@@ -9,6 +9,8 @@ import pandas as pd
 from embryoflow.components.evaluate.spec import ROUNDS
 from embryoflow.components.evaluate.stats.cohorts import kidp_against
 from embryoflow.shared.errors import EmbryoflowError, some, suggest
+from embryoflow.shared.evaluation.clinical import AT_THRESHOLD
+from embryoflow.shared.evaluation.reporting import error_in_rank
 from embryoflow.shared.patients.parts import VALIDATION
 from embryoflow.shared.tasks.kinds import KINDS
 from embryoflow.shared.tasks.kinds.binary import BinaryTask
@@ -26,6 +28,8 @@ def _contrasts(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 RANKING = replace(
     BinaryTask.reporting,
     charts=lambda averaged: (),  # its section draws them, since they need more than the averages
+    clinical=AT_THRESHOLD,  # a round's score is no probability
+    error=error_in_rank,
     subgroups=_contrasts,
     recognises=lambda rows: is_binary(rows) and (rows["group"] == KIDP).any(),
 )

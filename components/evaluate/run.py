@@ -35,7 +35,7 @@ def run(step: Step[EvaluateSettings]) -> None:
     for name, text in result_files(settings, results, sections).items():
         step.write(name, text)
     step.write("headline.json", headline(results).to_json(orient="split", index=False))
-    chosen = {result.task: result.chosen() for result in results if result.card.exportable}
+    chosen = {result.task: result.chosen for result in results if result.card.exportable}
     step.write("chosen.json", json.dumps(chosen))
     for name in ("predictions", "curves"):
         if (table := concatenated(step, name)) is not None:

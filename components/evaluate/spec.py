@@ -14,6 +14,8 @@ ROUNDS = "rounds"  # the kind of the ranking rounds' predictions
 
 class ReportedTask(Settings):
     kind: str
+    question: str = ""  # what is predicted, and from what
+    networks: dict[str, str] = {}  # each model, in words
     stages: tuple[str, ...] = ()  # or any other classes
     covariates: tuple[str, ...] = ()
     without_picture: tuple[str, ...] = ()  # models of age alone
@@ -46,4 +48,4 @@ class EvaluateSettings(Settings):
     recipe: dict[str, Any] = {}
 
 
-COMPONENT = Component(EvaluateSettings, revision=4)
+COMPONENT = Component(EvaluateSettings, revision=5)

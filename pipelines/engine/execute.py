@@ -78,6 +78,7 @@ def _run_component(run: Run, keyed: KeyedStep) -> None:
             run.plan.resources,
             run.finished,
             run.plan.secret,
+            run.id,
         )
         import_module(f"embryoflow.components.{node.component}.run").run(step)
     if not is_main_rank(node):

@@ -1,4 +1,4 @@
-"""The report's charts, each as PNG bytes."""
+"""The report's charts, each as SVG."""
 
 import io
 from collections.abc import Container, Sequence
@@ -16,10 +16,14 @@ GREY, BLUE = "#8a939e", "#2f6fb0"
 COLOURS = [BLUE, "#d9822b", "#2e9a6b", "#c0455a", "#7d5bb5", "#7a5a3c", "#d072b4", "#2aa6b8", "#9a9a22", "#222"]
 DASHES = ["--", ":", "-.", (0, (8, 2, 1, 2, 1, 2))]
 LEGEND_ROW = 0.19  # inches
+MOST_POINTS = 2000  # that are drawn as shapes, and not as pixels
 
 matplotlib.rcParams.update(
     {
         "text.parse_math": False,
+        "svg.fonttype": "none",  # text stays text, for a journal's editor
+        "svg.hashsalt": "",
+        "font.sans-serif": ["DejaVu Sans", "Arial"],
         "font.size": 10,
         "axes.spines.top": False,
         "axes.spines.right": False,
@@ -30,13 +34,13 @@ matplotlib.rcParams.update(
 
 
 def _axes(x: str, y: str, height: float = 3.8) -> Axes:
-    axes = Figure((4.4, height), dpi=130, layout="constrained").subplots()
+    axes = Figure((4.4, height), dpi=200, layout="constrained").subplots()
     axes.set(xlabel=x, ylabel=y)
     axes.set_prop_cycle(color=COLOURS)
     return axes
 
 
-def _png(axes: Axes, legend: bool = False) -> bytes:
+def _svg(axes: Axes, legend: bool = False) -> bytes:
     figure = axes.get_figure(root=True)
     assert figure is not None
     if legend:
@@ -44,7 +48,7 @@ def _png(axes: Axes, legend: bool = False) -> bytes:
         columns = 3 if max(map(len, labels), default=0) <= 14 else 2
         figure.set_figheight(figure.get_figheight() + LEGEND_ROW * max(len(labels) / columns - 2, 0))
         figure.legend(loc="outside lower center", ncols=columns)
-    figure.savefig(buffer := io.BytesIO(), format="png")
+    figure.savefig(buffer := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return buffer.getvalue()
 
 
@@ -52,21 +56,19 @@ def _short(name: object) -> str:
     return str(name) if len(str(name)) <= 22 else f"{str(name)[:10]}...{str(name)[-9:]}"
 
 
-def bars(overall: pd.DataFrame, title: str, baselines: Container[str]) -> bytes:
-    """Draws the fold mean with its SEM as a thick line, and the bootstrap's interval as a thin one."""
-    axes, places = _axes(title, "", max(2.0, 0.9 + 0.3 * len(overall))), np.arange(len(overall))
-    axes.barh(
-        places,
-        overall["value"],
-        0.62,
-        color=[GREY if model in baselines else BLUE for model in overall.index],
-        alpha=0.6,
-    )
-    axes.hlines(places, overall["low"], overall["high"], "black", linewidth=0.8)
-    axes.hlines(places, overall["value"] - overall["sem"], overall["value"] + overall["sem"], "black", linewidth=3.5)
+def forest(overall: pd.DataFrame, title: str, baselines: Container[str]) -> bytes:
+    """Draws each model's figure on its interval, and below that the mean of its folds on their SEM."""
+    axes, places = _axes(title, "", max(2.0, 0.9 + 0.34 * len(overall))), np.arange(len(overall))
+    colours = [GREY if model in baselines else BLUE for model in overall.index]
+    axes.hlines(places, overall["low"], overall["high"], colours)
+    axes.scatter(overall["value"], places, c=colours, zorder=3)
+    means = overall["fold_mean"].where(overall["sem"].notna())
+    axes.errorbar(means, places + 0.3, xerr=overall["sem"], fmt="|", color=COLOURS[1], markersize=5)
     axes.set_yticks(places, [_short(model) for model in overall.index])
-    axes.invert_yaxis()
-    return _png(axes)
+    axes.set_ylim(len(overall) - 0.4, -0.6)
+    axes.grid(axis="x", color="#e6eaee")
+    axes.set_axisbelow(True)
+    return _svg(axes)
 
 
 def roc(curves: dict[str, pd.DataFrame], points: pd.DataFrame | None = None) -> bytes:
@@ -78,7 +80,7 @@ def roc(curves: dict[str, pd.DataFrame], points: pd.DataFrame | None = None) -> 
             axes.plot(*roc_curve(rows["target"], rows["prediction"])[:2], label=_short(model), linewidth=1.3)
     for name, own in () if points is None else points.groupby(level=0, sort=False):
         axes.plot(1 - own["specificity"], own["sensitivity"], "D", label=_short(name), markeredgecolor="black")
-    return _png(axes, legend=True)
+    return _svg(axes, legend=True)
 
 
 def calibration(curves: dict[str, pd.DataFrame]) -> bytes:
@@ -89,7 +91,37 @@ def calibration(curves: dict[str, pd.DataFrame]) -> bytes:
         axes.plot(
             *rows.groupby(bins)[["prediction", "target"]].mean().to_numpy().T, "o-", label=_short(model), markersize=4
         )
-    return _png(axes, legend=True)
+    return _svg(axes, legend=True)
+
+
+def decision_curve(benefits: pd.DataFrame, everyone: pd.Series) -> bytes:
+    """Draws each column's net benefit by threshold, beside those of calling all positive and calling none."""
+    axes = _axes("Threshold probability", "Net benefit")
+    for model, benefit in benefits.items():
+        axes.plot(benefit, label=_short(model), linewidth=1.3)
+    axes.plot(everyone, "--", color=GREY, label="all positive")
+    axes.plot(everyone * 0, ":", color="black", label="none positive")
+    axes.set_ylim(-0.2 * everyone.iloc[0], 1.1 * everyone.iloc[0])
+    return _svg(axes, legend=True)
+
+
+def flow(start: str, left_out: Sequence[str], parts: Sequence[str]) -> bytes:
+    """Draws the way from all embryos to each part, with those that were left out beside it."""
+    axes = _axes("", "", 2.6 + 0.17 * sum(reason.count("\n") + 1 for reason in left_out))
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    axes.set_axis_off()
+    box = {"boxstyle": "round,pad=0.4", "facecolor": "white", "edgecolor": GREY}
+    line = {"arrowstyle": "-", "color": GREY, "shrinkA": 0, "shrinkB": 0}
+    axes.plot([0.1, 0.1], [0.95, 0.3], color=GREY, linewidth=1)
+    axes.text(0.02, 0.98, start, va="top", bbox=box, size=9)
+    reasons = "\n".join(["Left out:", *left_out]) if left_out else "None left out"
+    axes.annotate(
+        reasons, (0.1, 0.6), (0.2, 0.6), va="center", bbox=box, arrowprops=line | {"relpos": (0, 0.5)}, size=8
+    )
+    for part, x in zip(parts, (np.arange(len(parts)) + 0.5) / len(parts), strict=True):
+        axes.plot([0.1, x, x], [0.3, 0.3, 0.1], color=GREY, linewidth=1)
+        axes.text(x, 0.02, part, ha="center", va="bottom", bbox=box, size=min(9, 24 / len(parts)))
+    return _svg(axes)
 
 
 def predicted_against_true(rows: pd.DataFrame) -> bytes:
@@ -102,8 +134,9 @@ def predicted_against_true(rows: pd.DataFrame) -> bytes:
         markersize=4,
         alpha=float(np.clip(50 / len(rows), 0.05, 0.6)),
         markeredgewidth=0,
+        rasterized=len(rows) > MOST_POINTS,
     )
-    return _png(axes)
+    return _svg(axes)
 
 
 def confusion(rows: pd.DataFrame, names: Sequence[str]) -> bytes:
@@ -119,7 +152,7 @@ def confusion(rows: pd.DataFrame, names: Sequence[str]) -> bytes:
     labels = [_short(name) for name in names] or [f"{value:g}" for value in classes]
     axes.set_xticks(range(len(classes)), labels, rotation=45 if len(classes) > 7 else 0)
     axes.set_yticks(range(len(classes)), labels)
-    return _png(axes)
+    return _svg(axes)
 
 
 def principal_plane(pairs: np.ndarray) -> bytes:
@@ -127,7 +160,7 @@ def principal_plane(pairs: np.ndarray) -> bytes:
     for pair in pairs:
         (line,) = axes.plot(*pair.T, linewidth=0.8, marker="o", markerfacecolor="white")
         axes.plot(*pair[1], "o", color=line.get_color())
-    return _png(axes)
+    return _svg(axes)
 
 
 def lines(table: pd.DataFrame, x: str, y: str, dashed: Container[str] = ()) -> bytes:
@@ -147,15 +180,14 @@ def lines(table: pd.DataFrame, x: str, y: str, dashed: Container[str] = ()) -> b
         else:
             axes.plot(line, marker="o" if len(row) < 30 else "", markersize=3, linewidth=1.2, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    return _png(axes, legend=True)
+    return _svg(axes, legend=True)
 
 
 def by_share(series: pd.DataFrame, x: str, y: str) -> bytes:
-    """Draws the fold mean against a `share` on a logarithmic axis, with its SEM and interval as `bars` does."""
+    """Draws each figure on its interval, against a `share` on a logarithmic axis."""
     axes, shares, values = _axes(x, y, 3.2), series["share"], series["value"]
     axes.vlines(shares, series["low"], series["high"], "black", linewidth=0.8)
-    axes.vlines(shares, values - series["sem"], values + series["sem"], "black", linewidth=3.5)
     axes.semilogx(shares, values, "o-", markersize=4)
     axes.set_xticks(shares, [f"{100 * share:g}%" for share in shares])
     axes.minorticks_off()
-    return _png(axes)
+    return _svg(axes)

@@ -1,54 +1,25 @@
-"""Metrics of weighted rows, for many weightings at once.
-
-A bootstrap resample of patients is a weight for each row, so rows are sorted once for all resamples. Weights are
-(rows, weightings), each metric returns (weightings,), and where it is undefined it is NaN.
-"""
+"""The metrics by which models are compared, as functions of weighted rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from embryoflow.shared.evaluation import support
+from embryoflow.shared.evaluation.support import Support
+from embryoflow.shared.evaluation.weighted import Rows, mean, product_by_chance, running, sums
 
-@dataclass(frozen=True)
-class Rows:
-    """One fold model's predictions."""
-
-    target: np.ndarray
-    prediction: np.ndarray
-    patient: np.ndarray  # the row of the weights that each takes
-    overlap: np.ndarray | None = None
-    threshold: float = np.nan
-    classes: tuple[float, float] = (-np.inf, np.inf)  # the first and the last
-    probabilities: np.ndarray | None = None  # (rows, classes), of a model that gives them
+SHARE, SIGNED, POSITIVE = (0.0, 1.0), (-1.0, 1.0), (0.0, np.inf)
 
 
-def _sums(levels: np.ndarray, amounts: np.ndarray, rows: Rows, weights: np.ndarray) -> np.ndarray:
-    """Returns for each level the weighted sum of its rows' amounts."""
-    from scipy.sparse import csr_array  # recipes name metrics, and are read by every command
-
-    shape, nonzero = (levels.max() + 1, len(weights)), amounts != 0
-    return (
-        csr_array((amounts[nonzero].astype(weights.dtype), (levels[nonzero], rows.patient[nonzero])), shape) @ weights
-    )
-
-
-def _mean(values: np.ndarray, rows: Rows, weights: np.ndarray) -> np.ndarray:
-    by_patient = np.stack([np.bincount(rows.patient, amounts, len(weights)) for amounts in (values, None)])
-    total, count = by_patient.astype(weights.dtype) @ weights
-    return total / count
-
-
-def _running(sums: np.ndarray) -> np.ndarray:
-    """Sums cumulatively down the rows. NumPy walks column by column, ten times slower for a wide array."""
-    if sums.shape[1] < 64:
-        return sums.cumsum(axis=0)
-    running = sums.copy()
-    for above, row in pairwise(running):
-        row += above
-    return running
+class Metric(NamedTuple):
+    compute: Callable[[Rows, np.ndarray], np.ndarray]
+    title: str  # as within a sentence
+    undefined: str = "no samples"
+    higher_is_better: bool = True
+    span: tuple[float, float] = (-np.inf, np.inf)
+    support: Callable[[Rows], Support] = support.every_patient
+    meaning: str = ""  # for a reader who does not know it
 
 
 def _by_threshold(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -58,40 +29,48 @@ def _by_threshold(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """
     thresholds = np.unique(-rows.prediction[rows.target == 1])
     level = np.searchsorted(thresholds, -rows.prediction)
-    return _sums(level, rows.target, rows, weights), _sums(level, 1 - rows.target, rows, weights), level
+    return sums(level, rows.target, rows, weights), sums(level, 1 - rows.target, rows, weights), level
+
+
+def _inversions_and_pairs(rows: Rows, weights: np.ndarray) -> np.ndarray:
+    positive, negative, level = _by_threshold(rows, weights)
+    tied = (rows.target == 0) & np.isin(rows.prediction, rows.prediction[rows.target == 1])
+    ahead = running(negative)
+    inversions = np.einsum("ij,ij->j", positive, ahead - sums(level, tied / 2, rows, weights) if tied.any() else ahead)
+    return np.array([inversions, positive.sum(axis=0) * ahead[-1]])
 
 
 def auroc(rows: Rows, weights: np.ndarray) -> np.ndarray:
-    positive, negative, level = _by_threshold(rows, weights)
-    tied = (rows.target == 0) & np.isin(rows.prediction, rows.prediction[rows.target == 1])
-    ahead = _running(negative)
-    inversions = np.einsum("ij,ij->j", positive, ahead - _sums(level, tied / 2, rows, weights) if tied.any() else ahead)
-    return 1 - inversions / (positive.sum(axis=0) * ahead[-1])
+    inversions, pairs = np.sum([_inversions_and_pairs(own, weights) for own in rows.by_stratum()], axis=0)
+    return 1 - inversions / pairs
 
 
 def auprc(rows: Rows, weights: np.ndarray) -> np.ndarray:
     """Returns the average precision."""
     positive, negative, _ = _by_threshold(rows, weights)
-    found, called = _running(positive), _running(positive + negative)
+    found, called = running(positive), running(positive + negative)
     precision = np.einsum("ij,ij->j", positive, found / np.maximum(called, 1e-9)) / found[-1]
     return np.where(called[-1] > found[-1], precision, np.nan)
 
 
 def f1(rows: Rows, weights: np.ndarray) -> np.ndarray:
     called = rows.prediction >= rows.threshold
-    score = 2 * _mean(called * rows.target, rows, weights) / _mean(called + rows.target, rows, weights)
+    score = 2 * mean(called * rows.target, rows, weights) / mean(called + rows.target, rows, weights)
     return np.where(np.isnan(rows.threshold), np.nan, score)
 
 
 def mae(rows: Rows, weights: np.ndarray) -> np.ndarray:
-    return _mean(np.abs(rows.prediction - rows.target), rows, weights)
+    return mean(np.abs(rows.prediction - rows.target), rows, weights)
+
+
+def dice_of(true: np.ndarray, found: np.ndarray, overlap: np.ndarray) -> np.ndarray:
+    """Takes each image's areas. Two empty masks agree."""
+    return np.where(true + found > 0, 2 * overlap / np.maximum(true + found, 1e-9), 1)
 
 
 def dice(rows: Rows, weights: np.ndarray) -> np.ndarray:
-    """Returns the mean over images. Target and prediction are areas; two empty masks agree."""
     assert rows.overlap is not None
-    both = rows.target + rows.prediction
-    return _mean(np.where(both > 0, 2 * rows.overlap / both, 1), rows, weights)
+    return mean(dice_of(rows.target, rows.prediction, rows.overlap), rows, weights)
 
 
 def nearest_class(rows: Rows) -> np.ndarray:
@@ -99,65 +78,119 @@ def nearest_class(rows: Rows) -> np.ndarray:
 
 
 def top1(rows: Rows, weights: np.ndarray) -> np.ndarray:
-    return _mean(nearest_class(rows) == rows.target, rows, weights)
+    return mean(nearest_class(rows) == rows.target, rows, weights)
 
 
 def top2(rows: Rows, weights: np.ndarray) -> np.ndarray:
     """Returns how often the target is one of the two likeliest classes, or else of the two nearest the prediction."""
     if rows.probabilities is not None:
         likeliest = rows.probabilities.argsort(axis=1)[:, -2:]
-        return _mean((likeliest == rows.target[:, None]).any(axis=1), rows, weights)
+        return mean((likeliest == rows.target[:, None]).any(axis=1), rows, weights)
     lower = np.clip(np.floor(rows.prediction), rows.classes[0], rows.classes[1] - 1)
-    return _mean((lower == rows.target) | (lower + 1 == rows.target), rows, weights)
+    return mean((lower == rows.target) | (lower + 1 == rows.target), rows, weights)
 
 
 def qwk(rows: Rows, weights: np.ndarray) -> np.ndarray:
     """Returns Cohen's kappa with quadratic weights: 1 - observed / expected squared disagreement."""
     x, y = rows.target - rows.target.mean(), nearest_class(rows) - rows.target.mean()
-    expected = _mean(x**2 + y**2, rows, weights) - 2 * _mean(x, rows, weights) * _mean(y, rows, weights)
-    return np.where(expected > 1e-6, 1 - _mean((x - y) ** 2, rows, weights) / expected, np.nan)
+    expected = mean(x**2 + y**2, rows, weights) - 2 * product_by_chance(x, y, rows, weights)
+    return np.where(expected > 1e-5, 1 - mean((x - y) ** 2, rows, weights) / expected, np.nan)
 
 
 def kappa(rows: Rows, weights: np.ndarray) -> np.ndarray:
     """Returns Cohen's kappa, in which every disagreement counts the same."""
     predicted = nearest_class(rows)
     by_chance = sum(
-        _mean(rows.target == it, rows, weights) * _mean(predicted == it, rows, weights) for it in np.unique(rows.target)
+        product_by_chance(rows.target == it, predicted == it, rows, weights) for it in np.unique(rows.target)
     )
-    return np.where(by_chance < 1 - 1e-6, (top1(rows, weights) - by_chance) / (1 - by_chance), np.nan)
+    return np.where(by_chance < 1 - 1e-5, (top1(rows, weights) - by_chance) / (1 - by_chance), np.nan)
+
+
+def _centred_ranks(values: np.ndarray, rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each row's rank from the middle, and the sum of their squares."""
+    level = np.unique(values, return_inverse=True)[1]
+    counts = sums(level, np.ones(len(level)), rows, weights)
+    below = running(counts)
+    ranks = (below - (counts + below[-1]) / 2) / (below[-1] + 1)
+    return ranks[level], np.einsum("ij,ij,ij->j", counts, ranks, ranks)
 
 
 def spearman(rows: Rows, weights: np.ndarray) -> np.ndarray:
-    def centred_ranks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        level = np.unique(values, return_inverse=True)[1]
-        counts = _sums(level, np.ones(len(level)), rows, weights)
-        running = _running(counts)
-        ranks = running - (counts + running[-1]) / 2
-        return level, ranks, np.einsum("ij,ij,ij->j", counts, ranks, ranks)
-
-    (x_level, x, x_spread), (y_level, y, y_spread) = centred_ranks(rows.target), centred_ranks(rows.prediction)
-    covariance = np.einsum("ij,ij,ij->j", weights[rows.patient], x[x_level], y[y_level])
-    return covariance / (np.sqrt(x_spread) * np.sqrt(y_spread))
-
-
-class Metric(NamedTuple):
-    compute: Callable[[Rows, np.ndarray], np.ndarray]
-    title: str
-    undefined: str = "no samples"
-    higher_is_better: bool = True
+    """Correlates the ranks within strata. A constant prediction has 0."""
+    moments = np.zeros((3, weights.shape[1]))
+    for own in rows.by_stratum():
+        (x, x_spread), (y, y_spread) = (_centred_ranks(it, own, weights) for it in (own.target, own.prediction))
+        moments += np.einsum("ij,ij,ij->j", weights[own.patient], x, y), x_spread, y_spread
+    covariance, x_spread, y_spread = moments
+    return covariance / np.sqrt(x_spread * np.maximum(y_spread, 1e-12))
 
 
 METRICS = {
-    "auroc": Metric(auroc, "AUROC", "one class only"),
-    "auprc": Metric(auprc, "AUPRC", "one class only"),
-    "f1": Metric(f1, "F1", "no validation pairs to set a threshold"),
-    "mae": Metric(mae, "MAE", higher_is_better=False),
-    "dice": Metric(dice, "Dice"),
-    "top1": Metric(top1, "Top-1 accuracy"),
-    "top2": Metric(top2, "Top-2 accuracy"),
-    "qwk": Metric(qwk, "Quadratic kappa", "no variance"),
-    "kappa": Metric(kappa, "Kappa", "no variance"),
-    "spearman": Metric(spearman, "Spearman", "no variance"),
+    "auroc": Metric(
+        auroc,
+        "AUROC",
+        "one class only",
+        span=SHARE,
+        support=support.pairs_of_classes,
+        meaning="How often a positive gets a higher score than a negative. Guessing gives 0.5, and perfection 1.",
+    ),
+    "auprc": Metric(
+        auprc,
+        "AUPRC",
+        "one class only",
+        span=SHARE,
+        support=support.positives,
+        meaning="The share of positives among the highest scores, on average. Guessing gives the share among all.",
+    ),
+    "f1": Metric(
+        f1,
+        "F1",
+        "no validation pairs to set a threshold",
+        span=SHARE,
+        support=support.agreement,
+        meaning="It falls from 1 with each true match that is missed, and each false one that is accepted.",
+    ),
+    "mae": Metric(
+        mae,
+        "mean absolute error",
+        higher_is_better=False,
+        span=POSITIVE,
+        meaning="How far an answer is from the label, on average, in the label's units. Lower is better.",
+    ),
+    "dice": Metric(dice, "Dice overlap", span=SHARE, meaning="How far a found outline covers the given one, up to 1."),
+    "top1": Metric(top1, "accuracy", span=SHARE, support=support.share_of, meaning="The share of right answers."),
+    "top2": Metric(
+        top2,
+        "top-2 accuracy",
+        span=SHARE,
+        support=support.share_of,
+        meaning="How often the label is the model's first or second choice.",
+    ),
+    "qwk": Metric(
+        qwk,
+        "quadratic kappa",
+        "no variance",
+        span=SIGNED,
+        support=support.agreement,
+        meaning="Agreement with the labels, where a miss by two grades counts four times a miss by one. "
+        "Guessing gives 0, and perfection 1.",
+    ),
+    "kappa": Metric(
+        kappa,
+        "kappa",
+        "no variance",
+        span=SIGNED,
+        support=support.agreement,
+        meaning="Agreement with the labels beyond chance. Guessing gives 0, and perfection 1.",
+    ),
+    "spearman": Metric(
+        spearman,
+        "rank correlation",
+        "no variance",
+        span=SIGNED,
+        support=support.varied,
+        meaning="Spearman's: how far answers and labels have the same order. Guessing gives 0, and perfection 1.",
+    ),
 }
 
 

@@ -2,7 +2,7 @@
 
 __lazy_modules__ = ["embryoflow.shared.evaluation"]
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import numpy as np
@@ -11,13 +11,13 @@ from pandas.api.typing import DataFrameGroupBy
 from pydantic import Field
 
 from embryoflow.shared.evaluation import figures
+from embryoflow.shared.evaluation.average import probabilities_of
 from embryoflow.shared.evaluation.reporting import Averaged, Chart
 from embryoflow.shared.settings import OneOrMore
 from embryoflow.shared.tasks.labelled import LabelledTask
 from embryoflow.shared.tasks.labels import Label, read_label
 
 MAX_CLASSES = 100
-Decision = Callable[[np.ndarray], np.ndarray]  # from (samples, classes) probabilities to a class's place
 
 
 def are_places(rows: pd.DataFrame) -> bool:
@@ -26,24 +26,21 @@ def are_places(rows: pd.DataFrame) -> bool:
     return bool((places % 1 == 0).all() and places.between(0, MAX_CLASSES).all())
 
 
-def probabilities_of(rows: pd.DataFrame) -> np.ndarray:
-    """Returns (rows, classes). A prediction that came without probabilities is taken to be certain."""
-    if rows["probabilities"].notna().all():
-        return np.stack(rows["probabilities"].tolist())
-    places = rows["prediction"].round().to_numpy(int)
-    return np.eye(places.max() + 1)[places]
-
-
 def probabilities_by_sample(rows: pd.DataFrame, keys: Sequence[str]) -> DataFrameGroupBy:
     """Groups the folds' probabilities, with a column for each class, by the keys that name a sample."""
     probabilities = pd.DataFrame(probabilities_of(rows), rows.index)
     return probabilities.groupby([rows[key] for key in keys], dropna=False, sort=False)
 
 
-def confusion_chart(averaged: Averaged, decide: Decision) -> Iterator[Chart]:
-    means = probabilities_by_sample(averaged.lead_folds, ["embryo", "sample", "target"]).mean()
-    rows = means.index.to_frame(index=False).assign(prediction=decide(means.to_numpy()))
-    yield Chart(f"{averaged.lead}, averaged over its folds.", figures.confusion(rows, averaged.classes))
+def confusion_chart(averaged: Averaged) -> Iterator[Chart]:
+    image = figures.confusion(averaged.by_model[averaged.lead], averaged.classes)
+    yield Chart(f"The answers of {averaged.lead}, counted by label.", image, name="confusion")
+
+
+def surprise(rows: pd.DataFrame) -> np.ndarray:
+    """Returns the probability that a model gave to the wrong classes."""
+    probabilities = probabilities_of(rows)
+    return 1 - (probabilities * (np.arange(probabilities.shape[1]) == rows[["target"]].to_numpy())).sum(axis=1)
 
 
 class ClassTask(LabelledTask):

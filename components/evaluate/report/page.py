@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
@@ -17,6 +18,7 @@ class Table:
     caption: str
     cells: pd.DataFrame  # of text
     folded: bool = False
+    note: str = ""
 
 
 @dataclass
@@ -26,15 +28,20 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     pictures: list[Chart] = field(default_factory=list)
     listing: str = ""
+    subtitle: str = ""
+
+
+@dataclass(frozen=True)
+class Summary:
+    findings: list[tuple[str, str, str]]  # a task, its question and what was found
+    tables: list[Table]
 
 
 def _data_url(image: bytes) -> str:
-    return f"data:image/{'png' if image[1:4] == b'PNG' else 'jpeg'};base64,{b64encode(image).decode()}"
+    return f"data:image/{'svg+xml' if image.startswith(b'<') else 'jpeg'};base64,{b64encode(image).decode()}"
 
 
-def render(
-    title: str, synthetic: bool, findings: list[tuple[str, str]], headline: Table, sections: list[Section]
-) -> str:
+def render(title: str, run: str, synthetic: bool, summary: Summary, sections: list[Section]) -> str:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -45,8 +52,9 @@ def render(
     return templates.get_template("report.html").render(
         title=title,
         synthetic=synthetic,
-        findings=findings,
-        headline=headline,
+        run=run,
+        today=datetime.now(UTC),
+        summary=summary,
         sections=sections,
         disclaimer=DISCLAIMER,
         data_url=_data_url,

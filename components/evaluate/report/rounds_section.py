@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from embryoflow.components.evaluate.report import working_points
-from embryoflow.components.evaluate.report.cells import differences, wide
+from embryoflow.components.evaluate.report.cells import counts, differences, footnote, wide
+from embryoflow.components.evaluate.report.findings import BIASED
 from embryoflow.components.evaluate.report.page import Section, Table
 from embryoflow.components.evaluate.report.wording import format_number, format_p, listed
 from embryoflow.components.evaluate.stats import rounds
@@ -20,12 +21,13 @@ from embryoflow.components.evaluate.stats.cohorts import (
     in_cohort,
     on_day_three,
 )
-from embryoflow.components.evaluate.stats.results import Result
+from embryoflow.components.evaluate.stats.result import Result
 from embryoflow.shared.evaluation import figures
 from embryoflow.shared.evaluation.reporting import Averaged, Chart
 from embryoflow.shared.tasks.outcomes import ANEUPLOID
 
 EMBRYOLOGISTS_MEAN = "embryologists' mean"
+BY_AGE = f"AUROC by oocyte age, in the two-year groups that have {rounds.FEWEST_EMBRYOS} embryos of each class"
 
 
 def _at(hours: float) -> str:
@@ -35,14 +37,14 @@ def _at(hours: float) -> str:
 def _lines(result: Result, aurocs: pd.DataFrame, x: str, caption: str) -> Chart:
     """Draws a line for each round, and a dashed one for each outside score. Several embryologists share one."""
     hours = {name: result.card.given_at.get(name, result.test_hour) for name in result.card.outside}
-    aurocs = aurocs.dropna(how="all")
+    aurocs, file_name = aurocs.dropna(how="all"), caption
     people = [name for name in result.card.embryologists if name in aurocs.index and hours[name] == result.test_hour]
     if len(people) > 1:
         aurocs = pd.concat([aurocs.drop(people), aurocs.loc[people].mean().to_frame(EMBRYOLOGISTS_MEAN).T])
         hours[EMBRYOLOGISTS_MEAN] = result.test_hour
     if dashed := [name for name in aurocs.index if name in hours]:
         caption += f" Dashed: {listed([f'{name} {_at(hours[name])}' for name in dashed])}."
-    return Chart(caption, figures.lines(aurocs, x, "AUROC", dashed))
+    return Chart(caption, figures.lines(aurocs, x, "AUROC", dashed), name=file_name)
 
 
 def _charts_by_hour(result: Result, cohort: str, by_contrast: pd.DataFrame) -> Iterator[Chart]:
@@ -61,7 +63,7 @@ def _charts_by_age(result: Result, cohort: str, tested: pd.DataFrame) -> Iterato
     day_three = in_cohort(day_three_rows(result.card, result.predictions, result.curves), cohort)
     for hours, rows in ((DAY_THREE, day_three), (result.test_hour, tested)):
         for contrast, own in contrasts(rows).items():
-            if contrast in (MAIN_CONTRAST, CONTRASTS[ANEUPLOID]) and not (aged := rounds.by_age(own)).empty:
+            if contrast in (MAIN_CONTRAST, CONTRASTS[ANEUPLOID]) and (aged := rounds.by_age(own)).shape[1] > 1:
                 yield _lines(result, aged, "Oocyte age", f"{contrast} {_at(hours)}, in two-year age groups.")
 
 
@@ -74,7 +76,9 @@ def _table_by_contrast(result: Result, by_contrast: pd.DataFrame) -> Table:
         cells.insert(0, "Model", model)
         by_model.append(cells)
     caption = "AUROC of each round and outside score, on the embryos that it scored, with 95% intervals"
-    return Table(caption, pd.concat(by_model).fillna("").rename(columns={"Given": "Score"}))
+    note = " ".join(f"{contrast}: {text}." for contrast, text in counts(by_contrast, "contrast").sort_index().items())
+    cells = pd.concat(by_model).fillna("").rename(columns={"Given": "Score"})
+    return Table(caption, cells, note=f"Embryos in {note} {footnote(by_contrast)}")
 
 
 def _tables_of_differences(result: Result, cohort: str) -> Iterator[Table]:
@@ -83,12 +87,19 @@ def _tables_of_differences(result: Result, cohort: str) -> Iterator[Table]:
     pairs = result.pairs(cohort, subgroup=None).dropna(subset="difference")
     with_scores = pairs[pairs[["model_a", "model_b"]].isin(scores).sum(axis=1) == 1]
     caption = f"The rounds at {DAY_THREE} h against the scores of day 3, on the embryos that both scored"
-    yield Table(caption, differences(with_scores[with_scores["subgroup"] == on_day_three(MAIN_CONTRAST)]))
+    yield Table(caption, differences(with_scores[with_scores["subgroup"] == on_day_three(MAIN_CONTRAST)]), folded=True)
     in_others = with_scores[with_scores["subgroup"].isin(map(on_day_three, others))]
     yield Table(f"{caption}: the other contrasts", differences(in_others), folded=True)
     for contrast in others:
         cells = differences(pairs[pairs["subgroup"] == contrast]).drop(columns="Subgroup")
         yield Table(f"Differences in AUROC, {contrast} {_at(result.test_hour)}", cells, folded=True)
+
+
+def _with_counts(cells: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """Adds a row of the embryos in each age group."""
+    by_age = rounds.in_age_groups(rows).drop_duplicates("embryo").groupby("ages")["target"]
+    counted = pd.DataFrame({"Embryos (positive)": by_age.agg(lambda it: f"{len(it):,} ({it.sum():,.0f})")}).T
+    return pd.concat([cells, counted.reindex(columns=cells.columns)]).fillna("") if len(cells) else cells
 
 
 def _table_of_embryologists(result: Result, labelled: pd.DataFrame, lead: str) -> Iterator[Table]:
@@ -102,13 +113,16 @@ def _table_of_embryologists(result: Result, labelled: pd.DataFrame, lead: str) -
     panel = rounds.panel(embryologists, model)
     summary = {"Mean of the embryologists": panel.mean, "SD of the embryologists": panel.deviation, lead: model}
     cells = pd.concat([embryologists, pd.DataFrame(summary).T]).map(format_number)
-    cells.loc["p, t-test"] = panel.p_value.map(format_p)
-    caption = (
-        f"{lead} against the embryologists by oocyte age: AUROC of {MAIN_CONTRAST}, on the embryos that any of them "
-        "graded. The t-test needs two embryologists. It asks whether their mean differs from the model's figure, and "
-        "ignores which patients happened to be tested."
+    if len(embryologists) > 1:
+        cells.loc["p, t-test"] = panel.p_value.map(format_p)
+    else:
+        cells = cells.drop([name for name in summary if name != lead])
+    caption = f"{lead} against the embryologists by oocyte age: AUROC of {MAIN_CONTRAST}, where any of them graded"
+    note = (
+        "A t-test needs two embryologists. It asks whether their mean differs from the model's figure, and ignores "
+        f"which patients happened to be tested. {BIASED.format('them')}"
     )
-    yield Table(caption, cells.reset_index(names="Model"))
+    yield Table(caption, _with_counts(cells, graded).reset_index(names="Model"), folded=True, note=note)
 
 
 def add_rounds(section: Section, result: Result, cohort: str, averaged: Averaged) -> None:
@@ -121,11 +135,11 @@ def add_rounds(section: Section, result: Result, cohort: str, averaged: Averaged
         *_charts_by_age(result, cohort, tested),
         *working_points.roc_charts_by_age(result, labelled, averaged.lead),
     ]
-    aged = rounds.with_mean(rounds.by_age(labelled)).map(format_number).reset_index(names="Model")
+    aged = _with_counts(rounds.with_mean(rounds.by_age(labelled)).map(format_number), labelled)
     section.tables += [
         _table_by_contrast(result, by_contrast),
         *_tables_of_differences(result, cohort),
         *_table_of_embryologists(result, labelled, averaged.lead),
-        Table("AUROC by oocyte age, where both classes occur", aged, folded=True),
+        Table(BY_AGE, aged.reset_index(names="Model"), folded=True),
         working_points.table(points),
     ]

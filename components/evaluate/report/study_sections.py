@@ -78,7 +78,9 @@ def pretraining_sections(step: Step[EvaluateSettings]) -> Iterator[Section]:
     for name, history in step.named("pretraining").items():
         losses = history.table().set_index("epoch")[["train", "validation"]]
         caption = "Training sees random crops; validation sees whole crops, under fixed masks."
-        section = Section(f"Pretraining: {name}", pictures=[Chart(caption, figures.lines(losses.T, "Epoch", "Loss"))])
+        section = Section(
+            f"Pretraining: {name}", pictures=[Chart(caption, figures.lines(losses.T, "Epoch", "Loss"), name="loss")]
+        )
         if (painted := step.inputs[f"reconstructions/{name}"]).files:
             caption = "Validation frames, what the network saw of them, and what it painted."
             section.pictures.append(Chart(caption, painted.read(), True))

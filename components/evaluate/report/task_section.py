@@ -4,89 +4,136 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from embryoflow.components.evaluate.report import wording
-from embryoflow.components.evaluate.report.cells import differences, wide
+from embryoflow.components.evaluate.report import findings
+from embryoflow.components.evaluate.report.cells import counts, differences, footnote, wide
 from embryoflow.components.evaluate.report.page import Section, Table
+from embryoflow.components.evaluate.report.participants import characteristics
 from embryoflow.components.evaluate.report.rounds_section import add_rounds
-from embryoflow.components.evaluate.report.wording import format_number
+from embryoflow.components.evaluate.report.wording import capitalized, format_number, listed, with_interval
 from embryoflow.components.evaluate.spec import ROUNDS
-from embryoflow.components.evaluate.stats.cohorts import ALL, SAMPLE, in_cohort
-from embryoflow.components.evaluate.stats.comparisons import IN_COMMON
-from embryoflow.components.evaluate.stats.results import Result
+from embryoflow.components.evaluate.stats.cohorts import ALL
+from embryoflow.components.evaluate.stats.result import THRESHOLD, Result
 from embryoflow.shared.evaluation import figures
-from embryoflow.shared.evaluation.baselines import AGE_ALONE, COVARIATES_ALONE
+from embryoflow.shared.evaluation.clinical import AT_THRESHOLD, CALIBRATION
 from embryoflow.shared.evaluation.reporting import Averaged, Chart
-
-CYCLE_TITLES = {"concordance": "Concordance within cycles", "kendall_w": "Agreement of folds (Kendall's W)"}
-ERROR_BARS = "Thick line: SEM over the folds. Thin line: 95% interval over patients."
+from embryoflow.shared.patients.parts import TEST, VALIDATION
 
 
-def _metric_tables(result: Result, cohort: str) -> Iterator[Table]:
-    metrics, title = result.metrics[result.metrics["cohort"] == cohort], result.headline_metric.title
-    titles = CYCLE_TITLES | {name: metric.title for name, metric in result.reporting.metrics.items()}
-    overall, cells = result.overall(cohort), wide(metrics[metrics["subgroup"] == ALL], "model", "metric")
-    if overall.empty:
-        return
-    cells.insert(1, f"SEM of {title}", overall["sem"].map(lambda sem: format_number(sem, "one fold")))
-    cells["Samples"] = overall["n"].map("{:,}".format)
-    yield Table(
-        f"Cohort {cohort}: mean over the fold models, with 95% intervals",
-        cells.rename(columns=titles).fillna("").reset_index(),
-    )
-    for metric, divided in metrics[metrics["subgroup"] != ALL].groupby("metric", sort=False):
-        cells = wide(divided, "subgroup", "model")
-        cells.insert(0, "Samples", divided.groupby("subgroup")["n"].max(), allow_duplicates=True)
-        yield Table(f"{titles[metric]} by subgroup", cells.reset_index(allow_duplicates=True), folded=True)
-    caption = f"Differences in {title}. ANOVA and Tukey need two models with folds that vary."
-    yield Table(caption, differences(result.pairs(cohort)).drop(columns="Subgroup"), folded=True)
-    if lead := wording.leading(result, cohort):
-        pairs = result.pairs(cohort, subgroup=None).dropna(subset="difference")
-        pairs = pairs[(pairs["subgroup"] != ALL) & (pairs[["model_a", "model_b"]] == lead[0]).any(axis=1)]
-        caption = (
-            f"Differences in {title} by subgroup, between {lead[0]} and the others. "
-            "Holm's correction is within a subgroup. comparisons.csv has the other pairs."
-        )
-        yield Table(caption, differences(pairs), folded=True)
+def _whose(cohort: str) -> str:
+    return "Test patients" if cohort == TEST else f"External cohort {cohort}"
+
+
+def _by_model(result: Result, cohort: str, metrics: list[str], models: list[str]) -> tuple[pd.DataFrame, str]:
+    """Returns the cells of those metrics that any of the models has, and their footnote."""
+    rows = result.metrics.query("cohort == @cohort and subgroup == @ALL and metric in @metrics and model in @models")
+    rows = rows[rows.groupby("metric")["value"].transform("count") > 0]
+    known = {**result.reporting.metrics, **result.reporting.clinical}
+    cells = wide(rows, "model", "metric").rename(columns=lambda name: capitalized(known[name].title))
+    return cells.assign(**{capitalized(result.reporting.unit): counts(rows, "model")}), footnote(rows)
+
+
+def _overall_table(result: Result, cohort: str) -> Table:
+    cells, note = _by_model(result, cohort, list(result.reporting.metrics), [*result.models, *result.baselines])
+    if len(folded := result.overall(cohort).dropna(subset="sem")):
+        means = folded["fold_mean"].map(format_number) + " ± " + folded["sem"].map(format_number)
+        cells.insert(1, f"{capitalized(result.headline_metric.title)}, mean of the folds ± SEM", means)
+    return Table(f"{_whose(cohort)}: each model and baseline", cells.fillna("").reset_index(), note=note)
+
+
+def _clinical_tables(result: Result, cohort: str) -> Iterator[Table]:
+    cells, note = _by_model(result, cohort, list(AT_THRESHOLD), result.models)
+    cells.insert(0, "Threshold", result.overall(VALIDATION, metric=THRESHOLD)["value"].map(format_number))
+    caption = f"{_whose(cohort)}: called positive from a threshold that was set on validation patients"
+    yield Table(caption, cells.fillna("").reset_index(), note=note)
+    cells, note = _by_model(result, cohort, list(CALIBRATION), result.models)
+    if len(cells) and result.baselines:
+        constant = result.overall(cohort, metric="brier")["value"][result.baselines[0]]
+        note = f"{note} Giving all the same probability has a Brier score of {format_number(constant)}."
+    yield Table(f"{_whose(cohort)}: how right the probabilities are", cells.reset_index(), note=note)
+
+
+def _cycle_table(result: Result, cohort: str) -> Table:
+    concordance, stability = (result.overall(cohort, metric=name) for name in ("concordance", "kendall_w"))
+    known = concordance.dropna(subset="value")
+    columns = {
+        "Pairs in the right order": pd.Series({model: with_interval(row) for model, row in known.iterrows()}),
+        "Pairs with different labels": known["n"].map("{:,}".format),
+        "Agreement of the folds (Kendall's W)": stability["value"].dropna().map(format_number),
+    }
+    cells = pd.DataFrame({heading: column for heading, column in columns.items() if len(column)}).fillna("")
+    caption = f"{_whose(cohort)}: the order of one cycle's embryos"
+    return Table(caption, cells.reset_index(names="Model"), folded=known.empty, note=footnote(concordance))
+
+
+def _subgroup_tables(result: Result, cohort: str, lead: str) -> Iterator[Table]:
+    divided = result.metrics.query("cohort == @cohort and subgroup != @ALL")
+    title = result.headline_metric.title
+    for metric, rows in divided.groupby("metric", sort=False):
+        cells = wide(rows, "subgroup", "model")
+        cells.insert(0, capitalized(result.reporting.unit), counts(rows, "subgroup"), allow_duplicates=True)
+        caption = f"{_whose(cohort)}: {result.reporting.metrics[metric].title} by subgroup"
+        yield Table(caption, cells.reset_index(allow_duplicates=True), folded=True, note=footnote(rows))
+    pairs = result.pairs(cohort)
+    note = f"ANOVA and Tukey's test take the folds as repeats, and ignore which patients were tested. {footnote(pairs)}"
+    cells = differences(pairs).drop(columns="Subgroup")
+    yield Table(f"{_whose(cohort)}: differences in {title}, with all p-values", cells, folded=True, note=note)
+    pairs = result.pairs(cohort, subgroup=None).dropna(subset="difference")
+    pairs = pairs[(pairs["subgroup"] != ALL) & (pairs[["model_a", "model_b"]] == lead).any(axis=1)]
+    caption = f"{_whose(cohort)}: differences in {title} by subgroup, between {lead} and the others"
+    note = f"Nothing corrects for the number of subgroups. comparisons.csv has the other pairs. {footnote(pairs)}"
+    yield Table(caption, differences(pairs), folded=True, note=note)
+
+
+def _tables(result: Result, cohort: str, lead: str) -> Iterator[Table]:
+    yield _overall_table(result, cohort)
+    if result.reporting.clinical:
+        yield from _clinical_tables(result, cohort)
+    yield _cycle_table(result, cohort)
+    yield from _subgroup_tables(result, cohort, lead)
 
 
 def _averaged(result: Result, cohort: str, lead: str) -> Averaged:
-    rows = result.reporting.headline_rows(in_cohort(result.predictions, cohort))
-    shown = [
-        model
-        for model in (*result.models, AGE_ALONE, COVARIATES_ALONE)
-        if model == lead or model not in result.card.outside
-    ]
-    rows = rows[rows["model"].isin(shown)]
-    means = rows.groupby(["model", *SAMPLE], dropna=False, sort=False)[["target", "prediction"]].mean()
-    return Averaged(
-        dict(iter(means.groupby("model", sort=False))), lead, result.card.stages, rows[rows["model"] == lead]
-    )
+    verdict = result.verdict(cohort, lead)
+    strongest = {verdict.overall.name} - {result.baselines[0]} if verdict else set()
+    shown = {lead, *strongest, *(model for model in result.models if model not in result.card.outside)}
+    rows = result.tested(cohort)
+    return Averaged(dict(iter(rows[rows["model"].isin(shown)].groupby("model", sort=False))), lead, result.card.stages)
 
 
-def _bars(result: Result, cohort: str) -> Chart:
-    title = result.headline_metric.title
-    return Chart(f"{title}. {ERROR_BARS}", figures.bars(result.overall(cohort), title, result.baselines))
+def _forest(result: Result, cohort: str) -> Chart:
+    title, metric = capitalized(result.headline_metric.title), result.headline_metric
+    ranked = result.ranked(cohort).sort_values("value", ascending=not metric.higher_is_better, kind="stable")
+    caption = f"{title} with its 95% interval." + " Grey: baselines without a picture." * bool(result.baselines)
+    if ranked["sem"].notna().any():
+        caption += " Orange: the mean of the fold models, and its standard error."
+    return Chart(caption, figures.forest(ranked, title, result.baselines), name=result.headline)
 
 
 def _by_pretraining_share(result: Result, cohort: str) -> Iterator[Chart]:
     """Draws FEMI's supplementary figure 5."""
-    overall, title = result.overall(cohort), result.headline_metric.title
+    overall, title = result.overall(cohort), capitalized(result.headline_metric.title)
     for shares in result.card.pretraining_shares:
         series = overall.join(pd.Series(shares, name="share"), how="inner").sort_values("share")
-        caption = f"{title} by the share of training embryos in pretraining: {wording.listed(list(series.index))}."
-        yield Chart(f"{caption} {ERROR_BARS}", figures.by_share(series, "Embryos in pretraining", title))
+        caption = f"{title} by the share of training embryos in pretraining: {listed(list(series.index))}."
+        yield Chart(caption, figures.by_share(series, "Embryos in pretraining", title), name="pretraining-share")
 
 
-def task_section(result: Result) -> Section:
-    cohorts = wording.reported_cohorts(result)
-    section = Section(result.task, [wording.finding(result, cohort) for cohort in cohorts])
-    if (result.comparisons["note"] == IN_COMMON).any():
-        section.paragraphs.append("Not every model scored the same samples. Each pair is compared on those in common.")
-    section.tables += [table for cohort in cohorts for table in _metric_tables(result, cohort)]
-    if cohorts and (lead := wording.leading(result, cohorts[0])):
-        averaged = _averaged(result, cohorts[0], lead[0])
-        section.pictures += [_bars(result, cohorts[0]), *result.reporting.charts(averaged)]
-        section.pictures += _by_pretraining_share(result, cohorts[0])
-        if result.card.kind == ROUNDS:
-            add_rounds(section, result, cohorts[0], averaged)
+def task_section(result: Result, samples: pd.DataFrame | None = None) -> Section:
+    """`samples` are all that a run's task had. Without them, the cohort is described from the predictions."""
+    section = Section(result.task, subtitle=result.card.question)
+    for cohort in result.cohorts:
+        section.paragraphs += filter(None, [findings.finding(result, cohort), findings.particulars(result, cohort)])
+        if lead := result.leading(cohort):
+            section.tables += _tables(result, cohort, lead)
+            averaged = _averaged(result, cohort, lead)
+            charts = [_forest(result, cohort), *result.reporting.charts(averaged)]
+            charts += _by_pretraining_share(result, cohort)
+            if cohort != TEST:
+                charts = [
+                    it._replace(caption=f"{_whose(cohort)}. {it.caption}", name=f"{cohort}-{it.name}") for it in charts
+                ]
+            section.pictures += charts
+            if result.card.kind == ROUNDS and cohort == result.cohorts[0]:
+                add_rounds(section, result, cohort, averaged)
+    section.tables.append(characteristics(result, samples))
     return section

@@ -8,7 +8,7 @@ from embryoflow.components.evaluate.report.page import Table
 from embryoflow.components.evaluate.report.wording import format_number, listed
 from embryoflow.components.evaluate.stats import rounds
 from embryoflow.components.evaluate.stats.cohorts import age_bands
-from embryoflow.components.evaluate.stats.results import Result
+from embryoflow.components.evaluate.stats.result import Result
 from embryoflow.shared.evaluation import figures
 from embryoflow.shared.evaluation.reporting import Averaged, Chart
 from embryoflow.shared.patients.parts import VALIDATION
@@ -40,20 +40,20 @@ def _diamonds(result: Result, points: pd.DataFrame) -> pd.DataFrame:
 
 
 def roc_chart(result: Result, averaged: Averaged, points: pd.DataFrame) -> Chart:
-    caption, diamonds = "ROC of the fold models' average.", _diamonds(result, points)
+    caption, diamonds = "ROC. Guessing follows the dotted line.", _diamonds(result, points)
     if len(diamonds):
         caption += " Diamonds: outside scores at their thresholds."
     if flattered := [name for name in points.index[points["flattered"].astype(bool)] if name in result.card.outside]:
         caption += f" For {listed(flattered)} that is {FLATTERED} them."
-    return Chart(caption, figures.roc(averaged.by_model, diamonds))
+    return Chart(caption, figures.roc(averaged.by_model, diamonds), name="roc")
 
 
 def roc_charts_by_age(result: Result, labelled: pd.DataFrame, lead: str) -> Iterator[Chart]:
     """Draws the leading model in each age band, on the embryos that an embryologist graded."""
     for band, rows in labelled.groupby(age_bands(labelled), observed=True):
         graded = rows[rows["model"].isin(result.card.embryologists)]
-        if len(points := rounds.operating_points(graded)):
+        if rounds.has_enough(graded) and len(points := rounds.operating_points(graded)):
             own = rows[(rows["model"] == lead) & rows["embryo"].isin(graded["embryo"])]
-            curve = {lead: own.groupby("embryo")[["target", "prediction"]].mean()}
+            curve = {lead: own}
             caption = f"ROC at age {band}. Diamonds: each embryologist's working point, {FLATTERED} them."
-            yield Chart(caption, figures.roc(curve, _diamonds(result, points)))
+            yield Chart(caption, figures.roc(curve, _diamonds(result, points)), name=f"roc-age-{band}")

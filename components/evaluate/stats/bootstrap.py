@@ -1,32 +1,40 @@
-"""Each model's metric over its folds, on the patients as they are and on resamples of them."""
+"""Each model's metrics, on the patients as they are and on resamples of them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
-from embryoflow.shared.evaluation.metrics import Metric, Rows
+from embryoflow.components.evaluate.stats.intervals import Estimate
+from embryoflow.shared.evaluation.average import AVERAGE
+from embryoflow.shared.evaluation.metrics import Metric
+from embryoflow.shared.evaluation.weighted import Rows
 from embryoflow.shared.parallel import in_batches, in_threads
 
 CELLS_AT_ONCE = 4_000_000  # rows times resamples
 
-
-def _stacked(probabilities: pd.Series) -> np.ndarray | None:
-    return np.stack(probabilities.tolist()) if probabilities.notna().all() else None
-
-
-@dataclass(frozen=True)
-class Estimate:
-    folds: np.ndarray
-    resampled: np.ndarray  # the mean over the folds, in each resample
-
-    @property
-    def value(self) -> float:
-        return float(self.folds.mean())
-
-
 Estimates = dict[str, dict[str, Estimate]]  # by metric and model
+
+
+def _stacked(probabilities: np.ndarray) -> np.ndarray | None:
+    return np.stack(probabilities.tolist()) if pd.notna(probabilities).all() else None
+
+
+@lru_cache(1)
+def draws(patients: int, resamples: int) -> np.ndarray:
+    """Returns how often each resample draws each patient."""
+    random, counts = np.random.default_rng(0), np.empty((resamples, patients), np.uint8)
+    for some in in_batches(counts, 100):
+        drawn = random.integers(patients, size=some.shape) + patients * np.arange(len(some))[:, None]
+        some[:] = np.bincount(drawn.ravel(), minlength=some.size).reshape(some.shape)
+    return counts
+
+
+def _measured(rows: Rows, metric: Metric, weights: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return metric.compute(rows, weights)
 
 
 @dataclass(frozen=True)
@@ -37,18 +45,11 @@ class Bootstrap:
     thresholds: dict[tuple[str, int], float]  # by model and fold
     classes: tuple[float, float]
 
-    def _weights(self, patients: int, rows: int) -> list[np.ndarray]:
-        random, width = np.random.default_rng(0), max(64, CELLS_AT_ONCE // rows)
-        counts = np.empty((self.resamples, patients), np.uint8)
-        for some in in_batches(counts, 100):
-            drawn = random.integers(patients, size=some.shape) + patients * np.arange(len(some))[:, None]
-            some[:] = np.bincount(drawn.ravel(), minlength=some.size).reshape(some.shape)
-        return [np.ascontiguousarray(counts[first : first + width].T) for first in range(0, self.resamples, width)]
-
-    def estimate(self, table: pd.DataFrame, metrics: Mapping[str, Metric]) -> Estimates:
-        patient, patients = pd.factorize(table["patient"], sort=True)
+    def _by_model_and_fold(self, table: pd.DataFrame, patient: np.ndarray) -> dict[tuple[str, int], Rows]:
         target, prediction, overlap = (table[name].to_numpy(float) for name in ("target", "prediction", "overlap"))
-        folds = {
+        probabilities = table["probabilities"].to_numpy()
+        stratum = pd.factorize(table["stratum"])[0] if "stratum" in table else np.zeros(len(table), int)
+        return {
             key: Rows(
                 target[own],
                 prediction[own],
@@ -56,23 +57,34 @@ class Bootstrap:
                 overlap[own],
                 self.thresholds.get(key, np.nan),
                 self.classes,
-                _stacked(table["probabilities"].iloc[own]) if "probabilities" in table else None,  # format 1 has none
+                _stacked(probabilities[own]),
+                stratum[own],
             )
             for key, own in table.groupby(["model", "fold"]).indices.items()
         }
 
-        def measured(weights: np.ndarray) -> np.ndarray:
-            weights = weights.astype(np.float32 if weights.dtype == np.uint8 else float)
-            with np.errstate(invalid="ignore", divide="ignore"):
-                return np.array([[it.compute(rows, weights) for rows in folds.values()] for it in metrics.values()])
+    def estimate(self, table: pd.DataFrame, metrics: Mapping[str, Metric]) -> Estimates:
+        """Takes each model's averaged rows, and those of its folds if it has several."""
+        patient, patients = pd.factorize(table["patient"], sort=True)
+        found, once = self._by_model_and_fold(table, patient), np.ones((len(patients), 1))
+        averaged = {model: found[model, AVERAGE] for model in table["model"].unique()}
 
-        weightings = self._weights(len(patients), max(len(rows.target) for rows in folds.values()))
-        values = np.concatenate(list(in_threads(measured, [np.ones((len(patients), 1)), *weightings])), axis=2)
-        models = np.array([model for model, _ in folds])
+        def resampled(counts: np.ndarray) -> np.ndarray:
+            weights = np.ascontiguousarray(counts.T, np.float32)
+            return np.array([[_measured(rows, it, weights) for rows in averaged.values()] for it in metrics.values()])
+
+        width = max(64, CELLS_AT_ONCE // max(len(rows.target) for rows in averaged.values()))
+        batches = in_threads(resampled, in_batches(draws(len(patients), self.resamples), width))
+        values = np.concatenate([np.empty((len(metrics), len(averaged), 0)), *batches], axis=2)
+
+        def estimate_of(model: str, metric: Metric, resamples: np.ndarray) -> Estimate:
+            rows, folds = averaged[model], [it for key, it in found.items() if key[0] == model and key[1] != AVERAGE]
+            value, *of_folds = (float(_measured(it, metric, once)[0]) for it in (rows, *folds))
+            own_patients = len(np.unique(rows.patient))
+            support = metric.support(rows)
+            return Estimate(value, resamples, np.array(of_folds or [value]), own_patients, support, metric.span)
+
         return {
-            name: {
-                model: Estimate(of_metric[models == model, 0], of_metric[models == model, 1:].mean(axis=0))
-                for model in table["model"].unique()
-            }
-            for name, of_metric in zip(metrics, values, strict=True)
+            name: {model: estimate_of(model, metric, own) for model, own in zip(averaged, of_metric, strict=True)}
+            for (name, metric), of_metric in zip(metrics.items(), values, strict=True)
         }

@@ -1,17 +1,18 @@
 """The sets of embryos that results are given for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from embryoflow.components.evaluate.spec import ReportedTask
+from embryoflow.components.evaluate.stats.divisions import Division
 from embryoflow.shared.evaluation.reporting import Reporting
 from embryoflow.shared.patients.parts import EXTERNAL, TEST
 from embryoflow.shared.tasks.outcomes import KIDN, KIDP, NEGATIVES
 
-ALL = "all"
+ALL, WITHIN, SHARED = "all", "within subgroups", "scored by all models"
 SART_AGES = {"<35": 35, "35-37": 38, "38-40": 41, "41-42": 43, ">42": np.inf}
 SAMPLE = ["embryo", "sample"]
 CONTRASTS = {name: f"{KIDP} v {name}" for name in (KIDN, *NEGATIVES)}
@@ -22,7 +23,7 @@ DAY_THREE = 72
 class Subgroup(NamedTuple):
     name: str
     rows: pd.DataFrame
-    every_metric: bool = False  # or else the headline alone
+    metrics: Sequence[str]  # models are compared in the first, and on the whole cohort in all
 
 
 def cohorts(predictions: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -55,15 +56,31 @@ def age_bands(rows: pd.DataFrame) -> pd.Series:
     return pd.cut(rows["age"], [0, *SART_AGES.values()], right=False, labels=list(SART_AGES))
 
 
-def subgroups(rows: pd.DataFrame, reporting: Reporting) -> Iterator[Subgroup]:
-    main = reporting.headline_rows(rows)
-    yield Subgroup(ALL, main, every_metric=True)
-    yield from (Subgroup(name, within) for name, within in reporting.subgroups(rows))
-    divisions = {"clinic": main["cohort"], "age": age_bands(main), "band": main["band"]}
-    for name, values in divisions.items():
-        if values.nunique() > 1:
-            for value, within in main.groupby(values, observed=True):
-                yield Subgroup(f"{name} {value}", within, every_metric=name == "clinic")
+def scored_by_all(rows: pd.DataFrame, models: Sequence[str]) -> pd.DataFrame:
+    """Keeps the samples that each of these models scored."""
+    scorers = rows[rows["model"].isin(models)].groupby("key")["model"].nunique()
+    return rows[rows["key"].isin(scorers.index[scorers == len(models)])]
+
+
+def subgroups(
+    rows: pd.DataFrame, reporting: Reporting, divisions: Sequence[Division], models: Sequence[str]
+) -> Iterator[Subgroup]:
+    main, headline = reporting.headline_rows(rows), [reporting.headline]
+    yield Subgroup(ALL, main, [*reporting.metrics, *reporting.clinical])
+    if len(shared := scored_by_all(main, main["model"][main["model"].isin(models)].unique())) < len(main):
+        yield Subgroup(SHARED, shared, headline)
+    if divisions and reporting.within:
+        stratum = main.groupby([division.column for division in divisions], observed=True).ngroup()
+        yield Subgroup(WITHIN, main.assign(stratum=stratum), [reporting.within])
+    yield from (Subgroup(name, within, headline) for name, within in reporting.subgroups(rows))
+    for division in divisions:
+        for level, within in main.groupby(division.column, observed=True):
+            yield Subgroup(f"{division.name} {level}", within, list(reporting.metrics))
+    for name, values in {"age": age_bands(main), "band": main["band"]}.items():
+        if values.nunique() > 1 and name not in [division.name for division in divisions]:
+            yield from (
+                Subgroup(f"{name} {it}", within, headline) for it, within in main.groupby(values, observed=True)
+            )
 
 
 def day_three_scores(card: ReportedTask) -> list[str]:
@@ -85,4 +102,4 @@ def on_day_three(contrast: str) -> str:
 
 def day_three_subgroups(day_three: pd.DataFrame, cohort: str) -> Iterator[Subgroup]:
     for name, rows in contrasts(in_cohort(day_three, cohort)).items():
-        yield Subgroup(on_day_three(name), rows)
+        yield Subgroup(on_day_three(name), rows, ["auroc"])

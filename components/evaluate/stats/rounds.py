@@ -16,21 +16,28 @@ from embryoflow.components.evaluate.stats.cohorts import (
     in_cohort,
     on_day_three,
 )
-from embryoflow.components.evaluate.stats.results import Result
-from embryoflow.shared.evaluation.metrics import Rows, auroc
+from embryoflow.components.evaluate.stats.result import Result
+from embryoflow.shared.evaluation.metrics import auroc
+from embryoflow.shared.evaluation.weighted import Rows
 
 AGE_STEP = 2  # the paper's groups are centred on odd ages
+FEWEST_EMBRYOS = 5  # of each class, in an age group that is shown
 
 
-def mean_auroc(rows: pd.DataFrame, by: list[str]) -> pd.Series:
-    """Returns the mean over the folds for each combination of `by`, or NaN with one class only."""
+def has_enough(rows: pd.DataFrame) -> bool:
+    """Tells whether there are enough embryos of each class for a curve to show more than noise."""
+    return min(rows["embryo"][rows["target"] == it].nunique() for it in (0, 1)) >= FEWEST_EMBRYOS
+
+
+def auroc_by(rows: pd.DataFrame, by: list[str]) -> pd.Series:
+    """Returns the AUROC for each combination of `by`, or NaN with one class only."""
 
     def of(own: pd.DataFrame) -> float:
         answers = Rows(own["target"].to_numpy(float), own["prediction"].to_numpy(float), np.zeros(len(own), int))
         with np.errstate(invalid="ignore", divide="ignore"):
             return auroc(answers, np.ones((1, 1)))[0]
 
-    return rows.groupby([*by, "fold"], sort=False)[["target", "prediction"]].apply(of).groupby(by, sort=False).mean()
+    return rows.groupby(by, sort=False)[["target", "prediction"]].apply(of)
 
 
 def subgroup_of(contrast: str) -> str:
@@ -52,19 +59,24 @@ def by_contrast(result: Result, cohort: str) -> pd.DataFrame:
 
 def by_hour(curves: pd.DataFrame, cohort: str) -> dict[str, pd.DataFrame]:
     """Returns for each contrast the AUROC, with models as rows and hours as columns (fig. 4)."""
-    rows = in_cohort(curves[["model", "fold", "hours", "part", "cohort", "group", "target", "prediction"]], cohort)
+    rows = in_cohort(curves[["model", "hours", "part", "cohort", "group", "target", "prediction"]], cohort)
     return {
-        name: mean_auroc(own, ["model", "hours"]).unstack(sort=False).sort_index(axis=1)
+        name: auroc_by(own, ["model", "hours"]).unstack(sort=False).sort_index(axis=1)
         for name, own in contrasts(rows).items()
     }
 
 
+def in_age_groups(rows: pd.DataFrame) -> pd.DataFrame:
+    """Adds `ages`, the middle of a two-year group, and keeps the groups that are large enough."""
+    rows = rows.dropna(subset="age").assign(ages=lambda it: (it["age"] // AGE_STEP * AGE_STEP + 1).astype(int))
+    return rows.groupby("ages").filter(has_enough)
+
+
 def by_age(rows: pd.DataFrame) -> pd.DataFrame:
     """Returns one contrast's AUROC, with models as rows and two-year age groups as columns (table 4, fig. 5)."""
-    rows = rows.dropna(subset="age").assign(ages=lambda it: (it["age"] // AGE_STEP * AGE_STEP + 1).astype(int))
-    if rows.empty:
+    if (rows := in_age_groups(rows)).empty:
         return pd.DataFrame()
-    return mean_auroc(rows, ["model", "ages"]).unstack(sort=False).sort_index(axis=1).dropna(axis=1, how="all")
+    return auroc_by(rows, ["model", "ages"]).unstack(sort=False).sort_index(axis=1).dropna(axis=1, how="all")
 
 
 def with_mean(by_age: pd.DataFrame) -> pd.DataFrame:
@@ -88,16 +100,15 @@ def panel(embryologists: pd.DataFrame, model: pd.Series) -> Panel:
 
 
 def operating_points(tested: pd.DataFrame, validation: pd.DataFrame | None = None) -> pd.DataFrame:
-    """Applies eq. 8's threshold to each model's first fold.
+    """Applies eq. 8's threshold to each model.
 
-    The threshold comes from that fold's validation rows. Where those lack a class it is the best for the tested rows
+    The threshold comes from its validation rows. Where those lack a class it is the best for the tested rows
     themselves, as the paper takes its embryologists' working points, and the point is `flattered`.
     """
     validation, points = tested.head(0) if validation is None else validation, {}
     for model, own in tested.groupby("model", sort=False):
-        fold = own["fold"].min()
-        target, score = own[own["fold"] == fold][["target", "prediction"]].to_numpy().T
-        known = validation[(validation["model"] == model) & (validation["fold"] == fold)]
+        target, score = own[["target", "prediction"]].to_numpy().T
+        known = validation[validation["model"] == model]
         threshold = statistics.best_threshold(known["target"].to_numpy(), known["prediction"].to_numpy())
         if flattered := bool(np.isnan(threshold)):
             threshold = statistics.best_threshold(target, score)

@@ -1,4 +1,4 @@
-"""Tests and thresholds: FEMI's over folds, Erlich's over embryos, and the paired bootstrap's."""
+"""Tests and thresholds: FEMI's over folds, and Erlich's over embryos."""
 
 import warnings
 from collections.abc import Sequence
@@ -51,35 +51,6 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     adjusted = np.full(len(p_values), np.nan)
     adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
     return adjusted
-
-
-def _usable(resampled: np.ndarray, patients: int) -> np.ndarray | None:
-    """Returns the finite resamples, or None with one patient or a metric that most resamples lack."""
-    finite = resampled[np.isfinite(resampled)].astype(float)
-    return finite if patients > 1 and len(finite) > len(resampled) / 2 else None
-
-
-def interval(resampled: np.ndarray, patients: int) -> tuple[float, float]:
-    """Returns a 95% interval, by percentiles widened for a small number of patients (Hesterberg 2015)."""
-    if (values := _usable(resampled, patients)) is None:
-        return np.nan, np.nan
-    tail = special.ndtr(np.sqrt(patients / (patients - 1)) * special.stdtrit(patients - 1, 0.025))
-    low, high = np.quantile(values, [tail, 1 - tail])
-    return float(low), float(high)
-
-
-def p_value(difference: float, resampled: np.ndarray, patients: int) -> float:
-    """Tests the difference over its bootstrap standard error against Student's t, on both sides.
-
-    Counting resamples on each side of zero could not go below 1 / resamples, which Holm's correction over many
-    pairs would multiply past any level.
-    """
-    if (values := _usable(resampled, patients)) is None or not np.isfinite(difference):
-        return np.nan
-    error = values.std() * np.sqrt(patients / (patients - 1))
-    p_student = 2 * special.stdtr(patients - 1, -abs(difference) / max(error, 1e-7))
-    # Where every patient agrees, the sign test's p is the smallest that so few can give.
-    return float(min(1, max(p_student, 2.0 ** (1 - patients))))
 
 
 def delong(target: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:

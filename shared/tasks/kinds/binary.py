@@ -15,7 +15,8 @@ import pandas as pd
 from torch import Tensor, nn
 
 from embryoflow.shared.evaluation import figures
-from embryoflow.shared.evaluation.baselines import AGE_ALONE, CHANCE, age_alone, chance
+from embryoflow.shared.evaluation.baselines import AGE_ALONE, CHANCE, age_alone, chance, logistic_curve
+from embryoflow.shared.evaluation.clinical import AT_THRESHOLD, CALIBRATION, are_probabilities, net_benefit
 from embryoflow.shared.evaluation.metrics import metrics_named
 from embryoflow.shared.evaluation.reporting import Averaged, Chart, Reporting
 from embryoflow.shared.models.heads import Encoder
@@ -24,16 +25,35 @@ from embryoflow.shared.tasks.labelled import LabelledTask
 from embryoflow.shared.tasks.labels import is_binary, read_label
 from embryoflow.shared.training.losses import smoothed_bce
 
+THRESHOLDS = np.arange(1, 100) / 100
+
+
+def _decision_curve(by_model: dict[str, pd.DataFrame], lead: str) -> Chart:
+    def benefit(rows: pd.DataFrame) -> pd.Series:
+        return pd.Series(net_benefit(rows["target"].to_numpy(), rows["prediction"].to_numpy(), THRESHOLDS), THRESHOLDS)
+
+    own = by_model[lead]
+    alike = {model: benefit(rows) for model, rows in by_model.items() if len(rows) == len(own)}
+    shown = THRESHOLDS[: max(np.searchsorted(THRESHOLDS, own["prediction"].max() + 0.05), 10)]
+    caption = (
+        "Decision curve. A threshold is the least probability at which you would act. "
+        "Acting on a model pays where its line is above all others."
+    )
+    image = figures.decision_curve(pd.DataFrame(alike).loc[shown], benefit(own.assign(prediction=1)).loc[shown])
+    return Chart(caption, image, name="decision-curve")
+
 
 def _charts(averaged: Averaged) -> Iterator[Chart]:
-    yield Chart("ROC of the fold models' average.", figures.roc(averaged.by_model))
+    yield Chart("ROC. Guessing follows the dotted line.", figures.roc(averaged.by_model), name="roc")
     probabilities = {
         model: rows
         for model, rows in averaged.by_model.items()
-        if rows["target"].nunique() == 2 and rows["prediction"].between(0, 1).all()
+        if rows["target"].nunique() == 2 and are_probabilities(rows["prediction"].to_numpy())
     }
-    if probabilities:
-        yield Chart("Calibration, in bins of equal count.", figures.calibration(probabilities))
+    if averaged.lead in probabilities:
+        caption = "Calibration, in bins of equal count. Right probabilities lie on the dotted line."
+        yield Chart(caption, figures.calibration(probabilities), name="calibration")
+        yield _decision_curve(probabilities, averaged.lead)
 
 
 class BinaryTask(LabelledTask):
@@ -46,6 +66,10 @@ class BinaryTask(LabelledTask):
     reporting = Reporting(
         metrics_named("auroc", "auprc"),
         baselines={CHANCE: chance, AGE_ALONE: age_alone},
+        from_number=logistic_curve,
+        within="auroc",
+        clinical=AT_THRESHOLD | CALIBRATION,
+        threshold="rates",
         charts=_charts,
         ranks_cycles=True,
         accepts=is_binary,

@@ -3,7 +3,6 @@
 __lazy_modules__ = ["embryoflow.shared.models.heads", "torch", "torch.nn.functional"]
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -16,7 +15,7 @@ from embryoflow.shared.evaluation.reporting import Reporting
 from embryoflow.shared.models.heads import Encoder
 from embryoflow.shared.models.weights import AGE, Model
 from embryoflow.shared.settings import Rule, Search
-from embryoflow.shared.tasks.classes import ClassTask, are_places, confusion_chart
+from embryoflow.shared.tasks.classes import ClassTask, are_places, confusion_chart, surprise
 
 
 def _likeliest(probabilities: np.ndarray) -> np.ndarray:
@@ -30,7 +29,11 @@ class MulticlassTask(ClassTask):
     reporting = Reporting(
         metrics_named("top1", "kappa"),
         baselines={baselines.COMMONEST: baselines.commonest},
-        charts=partial(confusion_chart, decide=_likeliest),
+        from_number=baselines.commonest_in_ranges,
+        within="kappa",
+        decide=_likeliest,
+        charts=confusion_chart,
+        error=surprise,
         accepts=are_places,
     )
 

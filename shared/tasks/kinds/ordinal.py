@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from embryoflow.shared.evaluation import baselines
+from embryoflow.shared.evaluation.average import probabilities_of
 from embryoflow.shared.evaluation.metrics import metrics_named
 from embryoflow.shared.evaluation.reporting import Reporting
-from embryoflow.shared.tasks.classes import ClassTask, are_places, confusion_chart, probabilities_of
+from embryoflow.shared.tasks.classes import ClassTask, are_places, confusion_chart
 from embryoflow.shared.tasks.labels import a_is_lowest
 from embryoflow.shared.tasks.numeric import NumericTask
 
@@ -33,7 +34,11 @@ class OrdinalTask(NumericTask, ClassTask):
     reporting = Reporting(
         metrics_named("qwk", "top1", "mae"),
         baselines={baselines.MEDIAN: partial(baselines.median, interpolation="lower")},
-        charts=partial(confusion_chart, decide=median_class),
+        from_number=baselines.parabola,
+        within="qwk",
+        decide=median_class,
+        charts=confusion_chart,
+        error=lambda rows: abs(_expected_grade(rows) - rows["target"]),
         ranks_cycles=True,
         order=_expected_grade,
         accepts=are_places,

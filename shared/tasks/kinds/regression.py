@@ -16,7 +16,7 @@ from embryoflow.shared.tasks.numeric import NumericTask
 
 def _charts(averaged: Averaged) -> Iterator[Chart]:
     image = predicted_against_true(averaged.by_model[averaged.lead])
-    yield Chart(f"{averaged.lead}, averaged over its folds.", image)
+    yield Chart(f"The answers of {averaged.lead}. Right ones lie on the dotted line.", image, name="answers")
 
 
 class RegressionTask(NumericTask, LabelledTask):
@@ -26,6 +26,8 @@ class RegressionTask(NumericTask, LabelledTask):
     reporting = Reporting(
         metrics_named("mae", "spearman"),
         baselines={baselines.MEDIAN: baselines.median},
+        from_number=baselines.parabola,
+        within="spearman",
         charts=_charts,
         ranks_cycles=True,
         recognises=lambda rows: True,

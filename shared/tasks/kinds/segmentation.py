@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from embryoflow.shared import imaging
 from embryoflow.shared.errors import some
-from embryoflow.shared.evaluation.metrics import metrics_named
+from embryoflow.shared.evaluation.metrics import dice_of, metrics_named
 from embryoflow.shared.evaluation.reporting import Chart, Reporting
 from embryoflow.shared.models.encoders import Architecture
 from embryoflow.shared.models.heads import Encoder
@@ -68,6 +68,8 @@ class SegmentationTask(Task):
         illustration=lambda model, image: Chart(
             f"{model} on test embryos: given masks above, predicted below.", image, wide=True
         ),
+        unit="masks",
+        error=lambda rows: 1 - dice_of(*rows[["target", "prediction", "overlap"]].to_numpy().T),
         subgroups=_by_component,
         accepts=_has_overlaps,
         recognises=_has_overlaps,

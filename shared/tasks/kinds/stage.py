@@ -1,8 +1,8 @@
 """The stage of development that a frame shows."""
 
-__lazy_modules__ = ["embryoflow.shared.evaluation", "embryoflow.shared.models.heads", "torch", "torch.nn.functional"]
+__lazy_modules__ = ["embryoflow.shared.models.heads", "torch", "torch.nn.functional"]
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Literal
 
@@ -14,14 +14,14 @@ from torch.nn.functional import cross_entropy, pad
 
 from embryoflow.shared.data.text import plain
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.evaluation import figures
-from embryoflow.shared.evaluation.baselines import MEDIAN, median
+from embryoflow.shared.evaluation.baselines import CLOCK_ALONE, MEDIAN, clock_alone, commonest_in_ranges, median
 from embryoflow.shared.evaluation.metrics import metrics_named
-from embryoflow.shared.evaluation.reporting import Averaged, Chart, Reporting
+from embryoflow.shared.evaluation.reporting import Reporting
 from embryoflow.shared.frames.planes import STACK
 from embryoflow.shared.models.heads import Encoder
 from embryoflow.shared.models.weights import AGE, Model
 from embryoflow.shared.settings import OneOrMore, Rule, Search
+from embryoflow.shared.tasks.classes import confusion_chart
 from embryoflow.shared.tasks.frames import NO_HOURS, frame_samples
 from embryoflow.shared.tasks.labels import Label, read_label
 from embryoflow.shared.tasks.numeric import NumericTask
@@ -33,11 +33,6 @@ MAX_CLASSES = 20  # whole numbers that `compare` takes for stages
 def _are_classes(rows: pd.DataFrame) -> bool:
     targets = rows["target"].dropna()
     return bool((targets % 1 == 0).all() and np.ptp(targets) < MAX_CLASSES)
-
-
-def _charts(averaged: Averaged) -> Iterator[Chart]:
-    image = figures.confusion(averaged.by_model[averaged.lead], averaged.classes)
-    yield Chart(f"{averaged.lead}, averaged over its folds.", image)
 
 
 def _place(probabilities: Tensor) -> Tensor:
@@ -72,9 +67,12 @@ class StageTask(NumericTask):
     family = "unordered"
     per_frame = True
     reporting = Reporting(
-        metrics_named("top1", "top2", "qwk", "spearman", "mae"),
-        baselines={MEDIAN: partial(median, interpolation="lower")},
-        charts=_charts,
+        metrics_named("top1", "top2", "qwk", "kappa", "spearman", "mae"),
+        baselines={MEDIAN: partial(median, interpolation="lower"), CLOCK_ALONE: clock_alone},
+        from_number=commonest_in_ranges,
+        within="kappa",
+        unit="frames",
+        charts=confusion_chart,
         accepts=_are_classes,
         recognises=_are_classes,
     )

@@ -20,7 +20,7 @@ from torch.linalg import svd
 
 from embryoflow.shared.evaluation import figures
 from embryoflow.shared.evaluation.metrics import metrics_named
-from embryoflow.shared.evaluation.reporting import Chart, Reporting
+from embryoflow.shared.evaluation.reporting import Chart, Reporting, error_in_rank
 from embryoflow.shared.models.heads import EmbeddingModel, Encoder
 from embryoflow.shared.settings import Search
 from embryoflow.shared.tasks.frames import Timing, embryo_samples
@@ -51,7 +51,7 @@ def _same_dish(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 def _illustration(model: str, points: bytes) -> Chart:
     caption = f"{model}: a line joins a test embryo's early (open) and late frame."
-    return Chart(caption, figures.principal_plane(np.array(json.loads(points))))
+    return Chart(caption, figures.principal_plane(np.array(json.loads(points))), name=f"pairs-{model}")
 
 
 class WitnessingTask(Task):
@@ -66,7 +66,10 @@ class WitnessingTask(Task):
     reporting = Reporting(
         metrics_named("f1", "auroc"),
         baselines={"matching every pair": lambda samples, known: samples.assign(prediction=1.0)},
+        threshold="f1",
+        unit="pairs of frames",
         illustration=_illustration,
+        error=error_in_rank,
         headline_rows=lambda rows: rows[rows["target"].notna() & (rows["group"] != SAME_DISH)],
         subgroups=_same_dish,
         accepts=is_binary,

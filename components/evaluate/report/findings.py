@@ -1,0 +1,183 @@
+"""Results as sentences, for a reader who is no statistician."""
+
+import pandas as pd
+
+from embryoflow.components.evaluate.report.wording import (
+    capitalized,
+    counted,
+    format_number,
+    listed,
+    p_equals,
+    with_interval,
+)
+from embryoflow.components.evaluate.spec import ROUNDS
+from embryoflow.components.evaluate.stats.cohorts import ALL, DAY_THREE, MAIN_CONTRAST, SHARED, on_day_three
+from embryoflow.components.evaluate.stats.intervals import LEVEL
+from embryoflow.components.evaluate.stats.result import Result, Verdict, is_ahead
+from embryoflow.shared.evaluation.baselines import of_covariates
+from embryoflow.shared.patients.parts import TEST
+
+KID_SPELLED_OUT = "It tells embryos known to have implanted (KIDp) from those known not to have (KIDn)."
+BIASED = (
+    "The comparison with {} is biased, most likely in the model's favour. Only transferred embryos have a known "
+    "outcome, and embryologists chose those by their grades, so the grades have little left to tell apart. "
+    "It does not show that the model would choose better."
+)
+
+
+def _joined(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _figure(result: Result, cohort: str, model: str) -> str:
+    row, metric = result.overall(cohort).loc[model], result.headline_metric
+    whose = "test patients" if cohort == TEST else f"the external cohort {cohort}"
+    figure = with_interval(row).replace("(", "(95% interval ")
+    direction = "" if metric.higher_is_better else "; lower is better"
+    return (
+        f"{capitalized(metric.title)} is {figure} for the model “{model}”, on "
+        f"{counted(row, result.reporting.unit)} of {whose}{direction}."
+    )
+
+
+def _within(result: Result, cohort: str, model: str) -> str:
+    within = result.within(cohort)
+    if model not in within.index:
+        return ""
+    names, row = listed([it.name for it in result.divisions_of(cohort)]), within.loc[model]
+    figure = "cannot be told" if pd.isna(row["value"]) else f"is {with_interval(row)}"
+    return f"Among those of the same {names}, {result.reporting.metrics[row['metric']].title} {figure}."
+
+
+def _against_baseline(result: Result, cohort: str, model: str, verdict: Verdict | None) -> str:
+    if note := result.overall(cohort)["note"][model]:
+        return f"They are too few to judge by: {note}."
+    if verdict is None:
+        return ""
+    name = verdict.overall.name
+    baseline = f"{name} ({format_number(result.overall(cohort)['value'][name])})"
+    baseline = f"the strongest baseline without a picture, {baseline}" if len(result.baselines) > 1 else baseline
+    if not verdict.is_tested:
+        untested = verdict.overall if pd.isna(verdict.overall["p_bootstrap"]) else verdict.within
+        where = "" if untested is verdict.overall else " within subgroups"
+        return f"It cannot be tested{where} against {baseline}: {untested['note'].removeprefix('undefined: ')}."
+    corrected = f", corrected for {verdict.overall['family']} models" if verdict.overall["family"] > 1 else ""
+    if verdict.is_better:
+        return f"It is better than {baseline}: {p_equals(verdict.p_value)}{corrected}."
+    if verdict.overall["gain"] <= 0:
+        return f"It does not beat {baseline}."
+    if not is_ahead(verdict.overall):
+        return f"It is not shown to beat {baseline}: {p_equals(verdict.overall['p_bootstrap'])}{corrected}."
+    if result.within(cohort).empty:
+        title = result.reporting.metrics[verdict.within["metric"]].title
+        return f"It is not shown to beat {baseline}, since its {title} could be that of {verdict.within.name}."
+    return f"It is not shown to beat {baseline}, since within subgroups its lead could be luck."
+
+
+def _from_the_mix(result: Result, cohort: str, model: str, verdict: Verdict | None) -> str:
+    """Says so where a subgroup alone gives half the lead over the constant baseline, or the lead ends within them."""
+    pairs = result.against(cohort, model)
+    if (
+        not verdict
+        or result.baselines[0] not in pairs.index
+        or not is_ahead(constant := pairs.loc[result.baselines[0]])
+    ):
+        return ""
+    divisions = [it for it in result.divisions_of(cohort) if it.baseline in pairs.index]
+    if telling := [it for it in divisions if pairs["gain"][it.baseline] <= constant["gain"] / 2]:
+        alone = [f"{it.baseline} gives {format_number(result.overall(cohort)['value'][it.baseline])}" for it in telling]
+        return f"Much of that figure can come from the mix of {listed([it.name for it in telling])}: {listed(alone)}."
+    if divisions and is_ahead(verdict.overall) and not verdict.is_better:
+        return f"That figure may come from the mix of {listed([it.name for it in divisions])}."
+    return ""
+
+
+def finding(result: Result, cohort: str) -> str:
+    """Returns the first paragraph: the figure, where it may come from, and whether the picture helps."""
+    if (model := result.leading(cohort)) is None:
+        where = "test patients" if cohort == TEST else f"the external cohort {cohort}"
+        return f"On {where}, {result.headline_metric.title} is undefined: {result.headline_metric.undefined}."
+    verdict = result.verdict(cohort, model)
+    return _joined(
+        _figure(result, cohort, model),
+        KID_SPELLED_OUT if result.card.kind == ROUNDS else "",
+        _from_the_mix(result, cohort, model, verdict),
+        _within(result, cohort, model),
+        _against_baseline(result, cohort, model, verdict),
+    )
+
+
+def _standing(result: Result, cohort: str, model: str, others: list[str], subgroup: str = ALL) -> str:
+    pairs = result.against(cohort, model, subgroup)
+    pairs = pairs[pairs.index.isin(others)]
+    differs = pairs["p_bootstrap"] < LEVEL
+    groups = {
+        "ahead of": differs & (pairs["gain"] > 0),
+        "behind": differs & (pairs["gain"] < 0),
+        "not shown to differ from": ~differs,
+    }
+    return "; ".join(f"{words} {listed(list(pairs.index[own]))}" for words, own in groups.items() if own.any())
+
+
+def _among_models(result: Result, cohort: str, model: str) -> str:
+    if not (standing := _standing(result, cohort, model, result.models)):
+        return ""
+    if model == result.chosen:
+        return f"“{model}” was chosen on validation patients. Here it is {standing}."
+    return f"“{model}” was picked for its figure here, which flatters that figure. It is {standing}."
+
+
+def _in_common(result: Result, cohort: str) -> str:
+    shared = result.overall(cohort, SHARED)
+    if result.overall(cohort)["n"][lambda it: it.index.isin(result.models)].nunique() == 1 and shared.empty:
+        return ""
+    ranked = "" if shared.empty else f" The chart ranks them on the {shared['n'].max():,} that all scored."
+    return f"Not every model scored the same samples. Each pair is compared on those in common.{ranked}"
+
+
+def _added_by_the_picture(result: Result, cohort: str, model: str) -> str:
+    names, baseline = list(result.card.covariates), of_covariates(result.card.covariates)
+    pairs, verdict = result.against(cohort, model), result.verdict(cohort, model)
+    if not names or baseline not in pairs.index or model in result.card.outside:
+        return ""
+    answers = result.tested(cohort).query("model == @baseline")
+    if answers["prediction"].nunique() == 1 and len(answers["probabilities"].dropna().map(tuple).unique()) <= 1:
+        return f"These embryos lack {listed(names)}, or do not differ in that."
+    change = f"changes {result.headline_metric.title} by {with_interval(pairs.loc[baseline], 'difference')}"
+    if verdict and verdict.is_better and is_ahead(pairs.loc[baseline]):
+        return f"The picture adds to {listed(names)}: it {change}."
+    return f"Beside {listed(names)}, the picture {change}."
+
+
+def _across_hours(result: Result, cohort: str, model: str) -> str:
+    """Says so where the model was compared with scores of another hour, and how it does against those of day 3."""
+    scored = result.overall(cohort).index
+    other = {
+        name: hours for name, hours in result.card.given_at.items() if name in scored and hours != result.test_hour
+    }
+    if not other or model in result.card.outside:
+        return ""
+    scores = listed([f"{name} at {hours:g} h" for name, hours in other.items()])
+    sentence = f"That sets {model} at {result.test_hour:g} h against {scores}."
+    standing = _standing(result, cohort, model, list(other), on_day_three(MAIN_CONTRAST))
+    return f"{sentence} At {DAY_THREE} h it is {standing}." if standing else sentence
+
+
+def _bias(result: Result, cohort: str) -> str:
+    scores = [name for name in result.card.outside if name in result.overall(cohort).index]
+    if people := [name for name in scores if name in result.card.embryologists]:
+        return BIASED.format(listed(people))
+    return f"If {listed(scores)} helped to choose the embryos for transfer, that biases its figure." if scores else ""
+
+
+def particulars(result: Result, cohort: str) -> str:
+    """Returns the second paragraph: how the leading model stands among the others."""
+    if (model := result.leading(cohort)) is None:
+        return ""
+    return _joined(
+        _among_models(result, cohort, model),
+        _in_common(result, cohort),
+        _across_hours(result, cohort, model),
+        _added_by_the_picture(result, cohort, model),
+        _bias(result, cohort),
+    )

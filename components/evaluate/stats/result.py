@@ -1,0 +1,142 @@
+"""What is known of one task once it is evaluated."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from embryoflow.components.evaluate.kinds import REPORTINGS
+from embryoflow.components.evaluate.spec import ReportedTask
+from embryoflow.components.evaluate.stats.cohorts import ALL, SHARED, WITHIN, in_cohort
+from embryoflow.components.evaluate.stats.divisions import Division, varying
+from embryoflow.components.evaluate.stats.intervals import LEVEL
+from embryoflow.shared.evaluation.metrics import Metric
+from embryoflow.shared.evaluation.reporting import Reporting
+from embryoflow.shared.patients.parts import VALIDATION
+
+METRIC_COLUMNS = [
+    *("task", "model", "cohort", "subgroup", "metric", "value", "sem", "low", "high", "n", "note"),
+    *("events", "fold_mean"),
+]
+THRESHOLD = "threshold"  # as a metric of the validation cohort
+
+
+class Verdict(NamedTuple):
+    """A model against the strongest baseline. Each is a row of `Result.against`, named after the baseline."""
+
+    overall: pd.Series
+    within: pd.Series  # within subgroups, where another baseline may be the strongest
+
+    @property
+    def p_value(self) -> float:
+        """Both tests must succeed, so the larger p needs no correction."""
+        return max(self.overall["p_bootstrap"], self.within["p_bootstrap"])
+
+    @property
+    def is_tested(self) -> bool:
+        return pd.notna(self.overall["p_bootstrap"]) and pd.notna(self.within["p_bootstrap"])
+
+    @property
+    def is_better(self) -> bool:
+        return is_ahead(self.overall) and is_ahead(self.within)
+
+
+def is_ahead(pair: pd.Series) -> bool:
+    return bool(pair["gain"] > 0 and pair["p_bootstrap"] < LEVEL)
+
+
+@dataclass(frozen=True)
+class Result:
+    task: str
+    card: ReportedTask
+    predictions: pd.DataFrame  # averaged over the folds, with the baselines' and with the divisions' levels
+    metrics: pd.DataFrame
+    comparisons: pd.DataFrame
+    baselines: list[str]  # the first is the constant one
+    divisions: list[Division]
+    chosen: str | None  # on validation. The test set has no say
+    curves: pd.DataFrame | None = None  # the rounds' predictions by hour
+
+    @property
+    def reporting(self) -> Reporting:
+        return REPORTINGS[self.card.kind]
+
+    @property
+    def headline(self) -> str:
+        return self.reporting.headline
+
+    @property
+    def headline_metric(self) -> Metric:
+        return self.reporting.metrics[self.headline]
+
+    @property
+    def models(self) -> list[str]:
+        return [model for model in self.predictions["model"].unique() if model not in self.baselines]
+
+    @property
+    def cohorts(self) -> list[str]:
+        return [cohort for cohort in self.metrics["cohort"].unique() if cohort != VALIDATION]
+
+    @property
+    def test_hour(self) -> float:
+        """The hour of the rounds' predictions, or NaN if they do not say."""
+        return float(self.predictions["hours"].max())
+
+    def tested(self, cohort: str) -> pd.DataFrame:
+        return self.reporting.headline_rows(in_cohort(self.predictions, cohort))
+
+    def divisions_of(self, cohort: str) -> list[Division]:
+        return varying(self.divisions, self.tested(cohort))
+
+    def overall(self, cohort: str, subgroup: str = ALL, metric: str | None = None) -> pd.DataFrame:
+        """Returns a metric by model: by default the headline, on the whole cohort."""
+        rows = self.metrics
+        wanted = (rows["cohort"] == cohort) & (rows["subgroup"] == subgroup)
+        return rows[wanted & (rows["metric"] == (metric or self.headline))].set_index("model")
+
+    def within(self, cohort: str) -> pd.DataFrame:
+        return self.overall(cohort, WITHIN, self.reporting.within)
+
+    def ranked(self, cohort: str) -> pd.DataFrame:
+        """Returns the headline metric by model, on the samples that all models scored."""
+        shared = self.overall(cohort, SHARED)
+        return self.overall(cohort) if shared["value"].isna().all() else shared
+
+    def pairs(self, cohort: str, subgroup: str | None = ALL, metric: str | None = None) -> pd.DataFrame:
+        """Returns the comparisons in a metric, by default the headline, of one subgroup or with None of every one."""
+        rows = self.comparisons
+        rows = rows[(rows["cohort"] == cohort) & (rows["metric"] == (metric or self.headline))]
+        return rows if subgroup is None else rows[rows["subgroup"] == subgroup]
+
+    def against(self, cohort: str, model: str, subgroup: str = ALL, metric: str | None = None) -> pd.DataFrame:
+        """Returns a model's comparisons by the other model, with its `gain`, which is above 0 where it is ahead."""
+        pairs = self.pairs(cohort, subgroup, metric)
+        pairs = pairs[(pairs["model_a"] == model) | (pairs["model_b"] == model)]
+        is_first = pairs["model_a"] == model
+        sign = (2 * is_first - 1) * (1 if self.reporting.metrics[metric or self.headline].higher_is_better else -1)
+        return pairs.assign(gain=sign * pairs["difference"]).set_index(
+            pairs["model_b"].where(is_first, pairs["model_a"])
+        )
+
+    def leading(self, cohort: str) -> str | None:
+        """Returns the model to speak of: the chosen one, or else the best on the samples that all scored."""
+        figures = self.ranked(cohort).drop(self.baselines, errors="ignore").dropna(subset="value")
+        if figures.empty or self.chosen in figures.index:
+            return self.chosen if len(figures) else None
+        own = figures.drop(list(self.card.outside), errors="ignore")
+        figures = (figures if own.empty else own).assign(scored=self.overall(cohort)["n"])
+        order = [not self.headline_metric.higher_is_better, False]
+        return str(figures.sort_values(["value", "scored"], ascending=order, kind="stable").index[0])
+
+    def _against_strongest(self, cohort: str, model: str, subgroup: str, metric: str | None) -> pd.Series | None:
+        pairs = self.against(cohort, model, subgroup, metric)
+        pairs = pairs[pairs.index.isin(self.baselines)]
+        return None if pairs.empty else pairs.iloc[pairs["gain"].astype(float).round(6).fillna(float("inf")).argmin()]
+
+    def verdict(self, cohort: str, model: str) -> Verdict | None:
+        """Returns None where there is no baseline."""
+        if (overall := self._against_strongest(cohort, model, ALL, None)) is None:
+            return None
+        subgroup = ALL if self.within(cohort).empty else WITHIN
+        within = self._against_strongest(cohort, model, subgroup, self.reporting.within)
+        return Verdict(overall, overall if within is None else within)
