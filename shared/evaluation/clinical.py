@@ -49,7 +49,8 @@ def _logits(rows: Rows) -> np.ndarray:
 def _last_coefficient(design: np.ndarray, offset: np.ndarray | float, rows: Rows, weights: np.ndarray) -> np.ndarray:
     """Fits a logistic regression to all rows, and takes one Newton step from there for each weighting.
 
-    The steps' variance is the sandwich estimate, clustered by patient.
+    The steps' variance is the sandwich estimate, clustered by patient. With few events that can be far too small,
+    so they are lengthened where the regression's own variance is larger.
     """
     coefficients = np.zeros(design.shape[1])
     for _ in range(NEWTON_STEPS if are_probabilities(rows.prediction) and np.ptp(rows.target) else 0):
@@ -60,7 +61,8 @@ def _last_coefficient(design: np.ndarray, offset: np.ndarray | float, rows: Rows
         influence = np.linalg.solve(information, design.T * (rows.target - fitted))
         step = influence.sum(axis=1)
         if np.abs(step).max() < 1e-8:
-            return coefficients[-1] + total(influence[-1], rows, weights)
+            shortfall = np.linalg.inv(information)[-1, -1] / (influence[-1] ** 2).sum()
+            return coefficients[-1] + np.sqrt(max(shortfall, 1)) * total(influence[-1], rows, weights)
         coefficients += step / max(1, np.abs(design @ step).std(), abs(step[0]))  # whole steps can overshoot
     return np.full(weights.shape[1], np.nan)
 
@@ -116,14 +118,14 @@ CALIBRATION = {
         NO_PROBABILITIES,
         higher_is_better=False,
         span=SHARE,
-        support=support.rarer_class,
+        support=support.squared_errors,
         meaning="The mean squared error of the probabilities. Lower is better.",
     ),
     "calibration_slope": Metric(
         calibration_slope,
         "calibration slope",
         f"{NO_PROBABILITIES}, do not vary, or part the classes entirely",
-        support=support.rarer_class,
+        support=lambda rows: support.rarer_class(rows)._replace(needed=2 * support.FEWEST),
         meaning="1 is right. Below 1, the probabilities are too extreme, and above 1 too timid.",
     ),
     "calibration_intercept": Metric(

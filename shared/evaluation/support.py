@@ -6,12 +6,15 @@ import numpy as np
 
 from embryoflow.shared.evaluation.weighted import Rows
 
+FEWEST = 10
+
 
 class Support(NamedTuple):
     patients: int  # of the scarcest sort that the figure needs
     sort: str = "patients"
     trials: float | None = None  # the coin tosses that it is worth, if a patient's samples are independent
-    is_count: bool = False  # it is the share of so many trials, and moves in steps
+    step: float = 0  # by which one sample can move it. Half of that widens each side of its interval
+    needed: int = FEWEST  # patients, for an interval or a test
 
 
 def _patients(rows: Rows, among: np.ndarray) -> int:
@@ -24,7 +27,7 @@ def every_patient(rows: Rows) -> Support:
 
 def share_of(rows: Rows, among: np.ndarray | None = None, sort: str = "patients") -> Support:
     among = np.ones(len(rows.target), bool) if among is None else among
-    return Support(_patients(rows, among), sort, among.sum(), is_count=True)
+    return Support(_patients(rows, among), sort, among.sum(), 1 / max(among.sum(), 1))
 
 
 def varied(rows: Rows) -> Support:
@@ -48,7 +51,11 @@ def rarer_class(rows: Rows) -> Support:
 
 
 def positives(rows: Rows) -> Support:
-    return rarer_class(rows)._replace(trials=rows.target.sum())
+    return rarer_class(rows)._replace(trials=rows.target.sum(), step=1 / max(rows.target.sum(), 1))
+
+
+def squared_errors(rows: Rows) -> Support:
+    return rarer_class(rows)._replace(step=1 / len(rows.target))
 
 
 def pairs_of_classes(rows: Rows) -> Support:

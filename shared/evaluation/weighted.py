@@ -38,6 +38,8 @@ def sums(levels: np.ndarray, amounts: np.ndarray, rows: Rows, weights: np.ndarra
     """Returns for each level the weighted sum of its rows' amounts."""
     from scipy.sparse import csr_array  # recipes name metrics, and are read by every command
 
+    if weights.shape[1] == 1:  # a sparse matrix takes longer to build than this to count
+        return np.bincount(levels, amounts * weights[rows.patient, 0])[:, None]
     shape, nonzero = (levels.max() + 1, len(weights)), amounts != 0
     return (
         csr_array((amounts[nonzero].astype(weights.dtype), (levels[nonzero], rows.patient[nonzero])), shape) @ weights

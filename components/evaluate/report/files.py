@@ -12,11 +12,19 @@ from embryoflow.components.evaluate.report.wording import capitalized, counted, 
 from embryoflow.components.evaluate.spec import EvaluateSettings
 from embryoflow.components.evaluate.stats.cohorts import SHARED
 from embryoflow.components.evaluate.stats.comparisons import COMPARISON_COLUMNS
-from embryoflow.components.evaluate.stats.result import METRIC_COLUMNS, Result
+from embryoflow.components.evaluate.stats.result import METRIC_COLUMNS, Result, Verdict
 from embryoflow.shared.data.csv_text import as_csv
 
 IN_COMMON = "On the samples in common"
 HEADLINE = ["Task", "Cohort", "Model", "Metric", "Result (95% interval)", "Samples", IN_COMMON, "Baseline", "Beats it"]
+
+
+def _answer(verdict: Verdict) -> str:
+    if not verdict.is_tested:
+        return "too few to test"
+    if verdict.is_better:
+        return "yes"
+    return "not shown" if verdict.overall["gain"] > 0 else "no"
 
 
 def _headline_rows(result: Result, cohort: str) -> Iterator[list[str]]:
@@ -33,7 +41,7 @@ def _headline_rows(result: Result, cohort: str) -> Iterator[list[str]]:
         baseline, answer = "", ""
         if verdict:
             baseline = f"{verdict.overall.name} {format_number(overall['value'][verdict.overall.name])}"
-            answer = "yes" if verdict.is_better else "not shown" if verdict.is_tested else "too few to test"
+            answer = _answer(verdict)
         figures = [with_interval(row), counted(row), in_common, baseline, answer]
         yield [result.task, cohort, model, capitalized(metric.title), *figures]
 

@@ -7,8 +7,8 @@ import pandas as pd
 from embryoflow.components.evaluate.report.page import Section, Table
 from embryoflow.components.evaluate.report.wording import capitalized, listed
 from embryoflow.components.evaluate.spec import ROUNDS, EvaluateSettings
-from embryoflow.components.evaluate.stats.intervals import FEWEST
 from embryoflow.components.evaluate.stats.result import Result
+from embryoflow.shared.evaluation.support import FEWEST
 from embryoflow.shared.patients.parts import VALIDATION
 
 TERMS = {

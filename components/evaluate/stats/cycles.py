@@ -22,7 +22,7 @@ def concordance(rows: pd.DataFrame, resamples: int) -> Estimate | None:
     right = (np.sign(pairs["prediction_x"] - pairs["prediction_y"]) + 1) / 2
     by_patient = right.groupby(pairs["patient"]).agg(["sum", "size"]).to_numpy(np.float32)
     resampled = np.divide(*(draws(len(by_patient), resamples) @ by_patient).T)
-    support = Support(len(by_patient), "patients with such a pair", len(pairs), is_count=True)
+    support = Support(len(by_patient), "patients with such a pair", len(pairs), 1 / len(pairs))
     return Estimate(right.mean(), resampled, np.array([]), len(by_patient), support, SHARE)
 
 

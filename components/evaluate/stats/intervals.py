@@ -14,7 +14,6 @@ from scipy import optimize, special
 from embryoflow.shared.evaluation.support import Support
 
 LEVEL = 0.05
-FEWEST = 10  # patients of the scarcest sort, for an interval or a test
 PRIOR_PATIENTS = 10  # the weight of the variance by chance, beside the bootstrap's
 ROUNDING = 1e-6  # of float32 sums
 FARTHEST = 40  # standard errors
@@ -38,19 +37,21 @@ class Estimate:
     @cached_property
     def withheld(self) -> str:
         """Why it has no interval, if so."""
-        if self.support.patients < FEWEST:
-            return f"an interval needs {FEWEST} {self.support.sort}, and there are {self.support.patients}"
+        if self.support.patients < self.support.needed:
+            return f"an interval needs {self.support.needed} {self.support.sort}, and there are {self.support.patients}"
         return (
             "" if np.isfinite(self.resampled).sum() > len(self.resampled) / 2 else "most resamples leave it undefined"
         )
 
     @property
-    def freedom(self) -> int:
-        return min(self.patients - 1, 2 * self.support.patients)
+    def freedom(self) -> float:
+        """About Welch's degrees of freedom: those of the scarce patients where they are rare, and else those of all."""
+        scarce = self.support.patients
+        return min(self.patients - 1, (scarce - 1) * (self.patients / max(self.patients - scarce, 1)) ** 2)
 
     @cached_property
     def error(self) -> float:
-        error = np.nanstd(self.resampled, dtype=float) * sqrt(self.patients / (self.patients - 1))
+        error = np.nanstd(self.resampled, dtype=float) * sqrt(1 + 1 / self.freedom)
         return float(error) if error > ROUNDING else 0
 
     def _variance_ratio(self, share: float, error: float) -> float:
@@ -70,7 +71,7 @@ class Estimate:
         least, most = self.span
         if np.isfinite(most):
             share, error = (self.value - least) / (most - least), self.error / (most - least)
-            step = np.sign(z) / 2 / (self.support.trials or 1) if self.support.is_count else 0
+            step = np.sign(z) * self.support.step / 2
             return abs(_wilson(share + step, self._variance_ratio(share, error), z) - share) * (most - least)
         if least == 0 and self.value > 0:
             return abs(exp(min(z * self.error / self.value, FARTHEST)) - 1) * self.value
@@ -100,7 +101,8 @@ def difference(first: Estimate, second: Estimate) -> Difference:
     gap = first.value - second.value
     if first.withheld or second.withheld or np.isnan(gap):
         return Difference(gap)
-    correlation, freedom = _correlation(first, second), min(first.freedom, second.freedom)
+    freedom = min(first.freedom, second.freedom)
+    correlation = _correlation(first, second) * freedom / (freedom + 1)  # a few patients may agree by luck
 
     def margin(z: float) -> float:
         own, other = first.margin(z), second.margin(-z)
