@@ -19,11 +19,13 @@ from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.components.unpack.spec import UnpackSettings
 from embryoflow.pipelines.config.schema import ModelEntry, Recipe, RoundsEntry, TaskEntry, as_data
 from embryoflow.shared.errors import EmbryoflowError, suggest
+from embryoflow.shared.linear.covariates import sheet_columns
 from embryoflow.shared.models.weights import AGE, AUTO, PRETRAINED_HERE, Model, Weights
 from embryoflow.shared.settings import Settings
 from embryoflow.shared.step import Component, Sharded
 from embryoflow.shared.storage.artifact import Record
 from embryoflow.shared.tasks.outcomes import Outcomes
+from embryoflow.shared.tasks.scope import Scope
 
 COMPONENTS = sorted(path.parent.name for path in Path(components.__file__).parent.glob("*/spec.py"))
 EVIDENCE = ("ingest", "split", "select")  # the steps that say, in sentences, what is known of who is who
@@ -74,10 +76,14 @@ def project[S: Settings](kind: type[S], entry: Settings) -> S:
 
 
 def ingest_settings(recipe: Recipe) -> IngestSettings:
-    columns = {
-        name for entries in (recipe.tasks, recipe.rounds) for it in entries.values() for name in it.sheet_columns
-    }
-    return IngestSettings(sources=recipe.sources, columns=tuple(sorted(columns)), **recipe.ingest.model_dump())
+    columns = {name for entry in recipe.entries.values() for name in entry.sheet_columns}
+    details = {name for entry in recipe.entries.values() for name in sheet_columns(entry.scope_names)} - columns
+    return IngestSettings(
+        sources=recipe.sources,
+        columns=tuple(sorted(columns)),
+        details=tuple(sorted(details)),
+        **recipe.ingest.model_dump(),
+    )
 
 
 def select_settings(recipe: Recipe) -> SelectSettings:
@@ -89,6 +95,7 @@ def select_settings(recipe: Recipe) -> SelectSettings:
     return SelectSettings(
         tasks={name: entry.task for name, entry in recipe.tasks.items()},
         rounds={name: project(Outcomes, rounds) for name, rounds in recipe.rounds.items()},
+        scopes={name: project(Scope, entry) for name, entry in recipe.entries.items() if entry.scope_names},
         with_planes=tuple(planes),
         folds=recipe.split.folds,
         cropping=recipe.crop,
@@ -182,7 +189,10 @@ class _Builder:
             inputs[f"features/{blocks}"] = self._embed(settings.model_name, embed, selection, frames)
         return inputs
 
-    def _baseline(self, name: str, entry: TaskEntry | RoundsEntry) -> None:
+    def _picture_free(self, name: str, entry: TaskEntry | RoundsEntry) -> None:
+        """Gives evaluate what is known without a picture."""
+        if entry.subgroups:
+            self.reported[f"subgroups/{name}"] = link("select", f"subgroups-{name}")
         if entry.covariate_names:
             self.reported[f"predictions/{name}/covariates alone"] = link("select", f"baseline-{name}")
 
@@ -202,7 +212,8 @@ class _Builder:
             inputs["samples"] = link("select", f"samples-{name}")
             step = self.add(f"finetune-{name}-{model_name}", settings, inputs)
             self.report(step, f"{name}/{model_name}", "predictions", *outputs)
-        self._baseline(name, entry)
+        self.reported[f"samples/{name}"] = link("select", f"samples-{name}")
+        self._picture_free(name, entry)
 
     def _smooth(
         self, name: str, entry: RoundsEntry, rank: str, inputs: dict[str, Link], **own: str | float | None
@@ -247,7 +258,7 @@ class _Builder:
         for model_name, written in self.recipe.models_of(entry).items():
             self._chain(name, entry, model_name, written)
         self.reported[f"predictions/{name}/outside scores"] = link("select", f"scores-{name}")
-        self._baseline(name, entry)
+        self._picture_free(name, entry)
 
     def evaluate(self) -> None:
         recipe = self.recipe

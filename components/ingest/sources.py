@@ -11,7 +11,7 @@ from embryoflow.components.ingest.files.hours import read_hours, read_stages
 from embryoflow.components.ingest.files.masks import read_masks
 from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.people import families
-from embryoflow.components.ingest.people.embryos import open_sheet, read_embryos
+from embryoflow.components.ingest.people.embryos import open_sheet, path_fields, read_embryos
 from embryoflow.components.ingest.spec import CONVENTIONS, IngestSettings, Source
 from embryoflow.shared.data import tables
 from embryoflow.shared.errors import EmbryoflowError, Problems, some, suggest
@@ -50,21 +50,24 @@ def read_source(
     used: tuple[str, ...],
     store: Store,
     left: LeftOut,
+    details: tuple[str, ...] = (),
 ) -> ParsedSource:
     """Reads the `files` of a source's folder. If they are videos, `unpacked` lists their frames."""
     if unpacked is not None:
         list_other_formats(source, files["name"], video.VIDEO_SUFFIX, left)
         files = unpacked
     frames, source = read_frames(source, files, store, left)
-    embryos, labels = read_embryos(source, frames, used, store, left)
+    embryos, labels = read_embryos(source, frames, used, details, store, left)
     return ParsedSource(source, files, frames, embryos.assign(source=source.name), labels)
 
 
-def _label_problems(parsed: list[ParsedSource], used: tuple[str, ...], store: Store, left: LeftOut) -> Problems:
+def _label_problems(parsed: list[ParsedSource], settings: IngestSettings, store: Store, left: LeftOut) -> Problems:
     """Names each column that no source has, and each sheet or external source that has none of them."""
-    problems, missing = Problems(), sorted(set(used).difference(*(it.labels["column"].unique() for it in parsed)))
+    learned, used = set(settings.columns), {*settings.columns, *settings.details}
+    problems, missing = Problems(), sorted(used.difference(*(it.labels["column"].unique() for it in parsed)))
     sheets = [open_sheet(it.source, store) for it in parsed if it.source.sheet] if missing else []
     titles = [title for sheet in sheets for title in sheet.header if title]
+    titles += dict.fromkeys(field for it in parsed for field in path_fields(it.frames))
     where = some(sheet.name for sheet in sheets) or "the sources, none of which has a `sheet`"
     for column in missing:
         if any(sheet.has(column) for sheet in sheets):
@@ -74,9 +77,11 @@ def _label_problems(parsed: list[ParsedSource], used: tuple[str, ...], store: St
         else:
             problems.append(f'There is no column "{column}" in {where}. {suggest(column, titles)}')
     for each in parsed if not problems else ():
-        source, absent = each.source, sorted(set(used) - set(each.labels["column"].unique()))
-        if source.external and used and len(absent) == len(used):
-            problems.append(f"The external source {source.name} has none of the tasks' columns: {some(absent)}.")
+        source, absent = each.source, sorted(used - set(each.labels["column"].unique()))
+        if source.external and learned and learned <= set(absent):
+            problems.append(
+                f"The external source {source.name} has none of the tasks' columns: {some(sorted(learned))}."
+            )
         left.add("labels", "the source has no such column", [f"{source.name}, {column}" for column in absent])
     return problems
 
@@ -123,9 +128,10 @@ def read_sources(
     for source in (source.located(location_of) for source in settings.sources):
         with problems.gather():
             files = list_files(store, source.images)
-            parsed.append(read_source(source, files, unpacked.get(source.name), settings.columns, store, left))
+            listing = unpacked.get(source.name)
+            parsed.append(read_source(source, files, listing, settings.columns, store, left, settings.details))
     problems.raise_any()
-    _label_problems(parsed, settings.columns, store, left).raise_any()
+    _label_problems(parsed, settings, store, left).raise_any()
     sources = [each.source for each in parsed]
     found = families.find_families(pd.concat([it.embryos for it in parsed], ignore_index=True), sources)
     staying, gone = _who_stays(found, sources, left)

@@ -92,6 +92,20 @@ class Source(Settings):
         return LAYOUTS[self.layout].videos
 
     @property
+    def id_columns(self) -> list[str]:
+        """The columns and path fields that name an embryo, a patient, a donor or a cycle."""
+        columns = self.columns
+        # Of several that name an embryo together, one may be the day or a running number.
+        titles = [
+            "embryo",
+            "patient",
+            columns.patient,
+            columns.donor,
+            *(columns.naming if len(columns.naming) == 1 else ()),
+        ]
+        return [title for title in (titles if self.cycle_numbers else [*titles, "cycle", columns.cycle]) if title]
+
+    @property
     def outside_folders(self) -> list[str]:
         return [path for path in (self.images, *(it.folder for it in self.masks.values())) if not IN_INPUT.match(path)]
 
@@ -128,7 +142,8 @@ class Source(Settings):
 
 class IngestSettings(Settings):
     sources: Annotated[tuple[Source, ...], Field(min_length=1)]
-    columns: tuple[str, ...] = ()  # those that tasks use; no other is stored
+    columns: tuple[str, ...] = ()  # those that tasks learn from
+    details: tuple[str, ...] = ()  # those that only divide or filter embryos. No other column is stored
     frames_per_part: Annotated[PositiveInt, Field(le=100_000)] = 8192
 
 

@@ -8,8 +8,10 @@ from embryoflow.components.select import reuse
 from embryoflow.components.select.run import Selected, describe_disputes, select
 from embryoflow.components.select.spec import SelectSettings
 from embryoflow.shared.check import Check, Outputs
+from embryoflow.shared.data.tables import SUBGROUP
 from embryoflow.shared.errors import some
 from embryoflow.shared.imaging import OK
+from embryoflow.shared.linear.covariates import FEW_VALUES
 from embryoflow.shared.tasks.frames import central_frames
 from embryoflow.shared.tasks.study import Study
 from embryoflow.shared.tasks.task import Task
@@ -32,6 +34,22 @@ def _samples(selected: Selected, tasks: Mapping[str, Task]) -> pd.DataFrame:
         for name, samples in selected.samples.items()
     }
     return pd.DataFrame(by_part).T.fillna("0").rename_axis("Task").reset_index()
+
+
+def _spread(values: pd.Series) -> str:
+    numbers = pd.to_numeric(values, errors="coerce")
+    if numbers.count() == values.count() and numbers.nunique() > FEW_VALUES:
+        return f"{numbers.min():g} to {numbers.max():g}"
+    return some((f"{value} ({count:,})" for value, count in values.value_counts().sort_index().items()), FEW_VALUES)
+
+
+def _subgroups(selected: Selected) -> pd.DataFrame:
+    rows = [
+        (name, str(column).removeprefix(SUBGROUP), _spread(values), values.isna().sum())
+        for name, table in selected.subgroups.items()
+        for column, values in table.drop(columns="embryo").items()
+    ]
+    return pd.DataFrame(rows, columns=["Task", "Subgroup", "Values (embryos)", "With none"])
 
 
 def _copy_sets(copies: pd.DataFrame, disputed: dict[str, pd.Series]) -> pd.DataFrame:
@@ -59,5 +77,7 @@ def check(step: Check[SelectSettings]) -> Outputs:
     findings.evidence += describe_disputes(disputed) + selected.notes()
     findings.tables["Identical or copied pictures (kept in one part)"] = _copy_sets(copies, disputed)
     findings.tables["Samples by part (+ positive)"] = _samples(selected, step.settings.tasks)
+    if selected.subgroups:
+        findings.tables["Subgroups"] = _subgroups(selected)
     findings.left_out += [(f"embryos of {task}", why, count, "") for task, why, count in selected.lost()]
     return {}

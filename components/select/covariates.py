@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.evaluation.baselines import of_covariates
 from embryoflow.shared.linear.covariates import encode, fit_covariates, require_numbers, with_covariates
 from embryoflow.shared.patients.parts import VALIDATION, may_learn_from
@@ -13,12 +12,9 @@ from embryoflow.shared.tasks.study import Study
 from embryoflow.shared.tasks.task import Task
 
 
-def with_checked_covariates(samples: pd.DataFrame, names: Sequence[str], study: Study, where: str) -> pd.DataFrame:
+def with_checked_covariates(samples: pd.DataFrame, names: Sequence[str], study: Study) -> pd.DataFrame:
     samples = with_covariates(samples, names, study.labels)
-    try:
-        require_numbers(fit_covariates(names, samples), study.labels, samples["embryo"])
-    except EmbryoflowError as error:
-        raise EmbryoflowError(*(f"[{where}] {problem}" for problem in error.problems)) from error
+    require_numbers(fit_covariates(names, samples), study.labels, samples["embryo"])
     return samples
 
 

@@ -56,10 +56,12 @@ def groups(name: str, outcomes: Outcomes, labels: pd.DataFrame, embryos: pd.Inde
     return pd.Series(np.select(list(fits.values()), list(fits), default=None), embryos, dtype="str")  # type: ignore[call-overload]
 
 
-def outcome_table(name: str, outcomes: Outcomes, study: Study) -> tuple[pd.DataFrame, Funnel]:
+def outcome_table(
+    name: str, outcomes: Outcomes, study: Study, funnel: Funnel | None = None
+) -> tuple[pd.DataFrame, Funnel]:
     if study.central["hours"].isna().all():
         raise EmbryoflowError(f"[rounds.{name}] needs hours, and no frame has any. {NO_HOURS}")
-    funnel = Funnel(study.subjects)
+    funnel = funnel or Funnel(study.subjects)
     funnel.require(study.central["embryo"][study.central["hours"].notna()], "no usable frame that has hours")
     within = study.central["embryo"][study.central["hours"].between(*outcomes.hours)]
     funnel.require(within, "no frame from {:g} to {:g} h".format(*outcomes.hours))

@@ -1,9 +1,11 @@
 """Reads `embryos`, `split`, `labels`, `stages`, `masks`, `boxes`, `copies` and, to guard `weights/NAME`, `sketches`.
 Writes `samples-TASK`, `frames-SELECTION`, `size-SELECTION`, `outcomes-ROUNDS`, `scores-ROUNDS`, `left_out`, `evidence`,
-and where there are covariates `baseline-TASK`."""
+and where there are covariates or subgroups, `baseline-NAME` or `subgroups-NAME`."""
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,14 +16,17 @@ from embryoflow.components.select.covariates import covariates_alone, with_check
 from embryoflow.components.select.outcomes import outcome_table, outside_scores, testable
 from embryoflow.components.select.samples import require_learnable, task_samples
 from embryoflow.components.select.spec import SelectSettings
+from embryoflow.components.select.subgroups import subgroup_table
+from embryoflow.components.select.where import narrowed
 from embryoflow.shared.data import tables
-from embryoflow.shared.errors import Problems
+from embryoflow.shared.errors import EmbryoflowError, Problems
 from embryoflow.shared.models.auto import size_class
 from embryoflow.shared.patients import copies
 from embryoflow.shared.patients.parts import may_learn_from
 from embryoflow.shared.step import Step
 from embryoflow.shared.tasks.frames import central_frames, with_planes
 from embryoflow.shared.tasks.kinds.binary import BinaryTask
+from embryoflow.shared.tasks.scope import Scope
 from embryoflow.shared.tasks.study import Funnel, Study
 
 KID = BinaryTask(kind="binary", column="KID")  # what the first round learns
@@ -33,6 +38,7 @@ class Selected:
 
     samples: dict[str, pd.DataFrame] = field(default_factory=dict)
     scores: dict[str, pd.DataFrame] = field(default_factory=dict)
+    subgroups: dict[str, pd.DataFrame] = field(default_factory=dict)
     funnels: dict[str, Funnel] = field(default_factory=dict)
 
     def lost(self) -> list[tuple[str, str, int]]:
@@ -60,27 +66,55 @@ def describe_disputes(disputed: dict[str, pd.Series]) -> list[str]:
     ]
 
 
+@contextmanager
+def _problems_of(heading: str) -> Iterator[None]:
+    """Puts the heading of a recipe's table before each problem."""
+    try:
+        yield
+    except EmbryoflowError as error:
+        raise EmbryoflowError(*(f"[{heading}] {problem}" for problem in error.problems)) from error
+
+
+def _of_task(name: str, settings: SelectSettings, study: Study, funnel: Funnel) -> pd.DataFrame:
+    task = settings.tasks[name]
+    samples, _ = task_samples(name, task, study, funnel)
+    if name in settings.with_planes:  # every model of the task then sees the same samples
+        samples = with_planes(samples)
+        funnel.require(samples["embryo"], "no planes at -15 and 15")
+    require_learnable(f"tasks.{name}", task, samples, funnel, settings.folds)
+    return samples
+
+
+def _of_rounds(name: str, settings: SelectSettings, study: Study, funnel: Funnel) -> pd.DataFrame:
+    outcomes = settings.rounds[name]
+    table, _ = outcome_table(name, outcomes, study, funnel)
+    usable = may_learn_from(table["part"]) | table.index.isin(testable(table, outcomes).index)
+    funnel.require(table["embryo"][usable], f"a test patient's film that ends before {outcomes.test_hours:g} h")
+    require_learnable(f"rounds.{name}", KID, table[usable].dropna(subset="target"), funnel, settings.folds)
+    return table[usable]
+
+
+def _add(selected: Selected, name: str, settings: SelectSettings, study: Study) -> None:
+    outcomes, scope, funnel = settings.rounds.get(name), settings.scopes.get(name, Scope()), Funnel(study.subjects)
+    heading = f"rounds.{name}" if outcomes else f"tasks.{name}"
+    with _problems_of(heading):
+        study = narrowed(study, scope, funnel)
+    if outcomes:
+        samples, covariates = _of_rounds(name, settings, study, funnel), outcomes.covariates
+        selected.scores[name] = outside_scores(name, outcomes, samples, study.labels)
+    else:
+        samples, covariates = _of_task(name, settings, study, funnel), settings.tasks[name].covariate_names
+    with _problems_of(heading):
+        selected.samples[name], selected.funnels[name] = with_checked_covariates(samples, covariates, study), funnel
+        if scope.subgroups:
+            selected.subgroups[name] = subgroup_table(scope.subgroups, samples["embryo"], study)
+
+
 def select(settings: SelectSettings, study: Study) -> Selected:
     selected, problems = Selected(), Problems()
-    for name, task in settings.tasks.items():
+    for name in (*settings.tasks, *settings.rounds):
         with problems.gather():
-            samples, funnel = task_samples(name, task, study)
-            if name in settings.with_planes:  # every model of the task then sees the same samples
-                samples = with_planes(samples)
-                funnel.require(samples["embryo"], "no planes at -15 and 15")
-            require_learnable(f"tasks.{name}", task, samples, funnel, settings.folds)
-            samples = with_checked_covariates(samples, task.covariate_names, study, f"tasks.{name}")
-            selected.samples[name], selected.funnels[name] = samples, funnel
-    for name, outcomes in settings.rounds.items():
-        with problems.gather():
-            table, funnel = outcome_table(name, outcomes, study)
-            usable = may_learn_from(table["part"]) | table.index.isin(testable(table, outcomes).index)
-            funnel.require(table["embryo"][usable], f"a test patient's film that ends before {outcomes.test_hours:g} h")
-            table = table[usable]
-            require_learnable(f"rounds.{name}", KID, table.dropna(subset="target"), funnel, settings.folds)
-            table = with_checked_covariates(table, outcomes.covariates, study, f"rounds.{name}")
-            selected.samples[name], selected.funnels[name] = table, funnel
-            selected.scores[name] = outside_scores(name, outcomes, table, study.labels)
+            _add(selected, name, settings, study)
     problems.raise_any()
     return selected
 
@@ -124,6 +158,8 @@ def run(step: Step[SelectSettings]) -> None:
             step.write_table(f"baseline-{name}", baseline.dropna(subset="group").assign(task=name), tables.PREDICTIONS)
         step.write_table(f"outcomes-{name}", selected.samples[name], tables.OUTCOMES)
         step.write_table(f"scores-{name}", selected.scores[name], tables.PREDICTIONS)
+    for name, table in selected.subgroups.items():
+        step.write_table(f"subgroups-{name}", table, tables.of_subgroups(settings.scopes[name].subgroups))
     step.write_table("left_out", pd.DataFrame(selected.lost(), columns=tables.UNUSED.names), tables.UNUSED)
     disputed = selected.disputed(step.inputs["copies"].table_or_empty(tables.COPIES))
     step.write("evidence.json", json.dumps(evidence + describe_disputes(disputed) + selected.notes()))

@@ -32,8 +32,8 @@ def _with_external_cohorts(name: str, task: Task, study: Study, funnel: Funnel) 
     return replace(study, subjects=subjects)
 
 
-def task_samples(name: str, task: Task, study: Study) -> tuple[pd.DataFrame, Funnel]:
-    funnel = Funnel(study.subjects)
+def task_samples(name: str, task: Task, study: Study, funnel: Funnel | None = None) -> tuple[pd.DataFrame, Funnel]:
+    funnel = funnel or Funnel(study.subjects)
     if task.external:
         study = _with_external_cohorts(name, task, study, funnel)
     samples = task.samples(name, study, funnel)

@@ -32,13 +32,17 @@ def _anchor_paths(data: dict[str, Any], folder: Path) -> None:
 
 
 def _name_the_age(data: dict[str, Any]) -> None:
-    """Takes a covariate for the oocyte's age if it is a source's `columns.age`, or is spelled as that key is."""
+    """Takes a column for the oocyte's age if it is a source's `columns.age`, or is spelled as that key is."""
     titles = {plain(title) for source in data["sources"] if (title := source.get("columns", {}).get("age"))}
+
+    def renamed(name: str) -> str:
+        return OOCYTE_AGE if (titles and name == "age") or plain(name) in titles else name
+
     for table in (*data.get("tasks", {}).values(), *data.get("rounds", {}).values()):
-        if titles and "covariates" in table:
-            table["covariates"] = [
-                OOCYTE_AGE if it == "age" or plain(it) in titles else it for it in table["covariates"]
-            ]
+        for key in table.keys() & {"covariates", "subgroups"}:
+            table[key] = [renamed(name) for name in table[key]]
+        if "where" in table:
+            table["where"] = {renamed(name): condition for name, condition in table["where"].items()}
 
 
 def _overridden(data: dict[str, Any], assignments: Sequence[str], name: str) -> tuple[Recipe, list[str]]:

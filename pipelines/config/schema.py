@@ -18,13 +18,15 @@ from embryoflow.components.segment.spec import SegmentSettings
 from embryoflow.components.split.spec import SplitSettings
 from embryoflow.components.toy.spec import TOY, ToySettings
 from embryoflow.pipelines.config.presets import PRESETS
+from embryoflow.shared.data.text import plain
 from embryoflow.shared.errors import suggest
-from embryoflow.shared.linear.covariates import OOCYTE_AGE
+from embryoflow.shared.linear.covariates import OOCYTE_AGE, refuse_labels
 from embryoflow.shared.models import auto
 from embryoflow.shared.models.weights import AGE, AUTO, PRETRAINED_HERE, S3D, Model, Weights
 from embryoflow.shared.settings import Blocks, Cropping, Name, OneOrMore, Search, Settings, refuse_unknown_keys
 from embryoflow.shared.tasks.kinds import TASK_KEYS, AnyTask, parse_task
 from embryoflow.shared.tasks.outcomes import Outcomes
+from embryoflow.shared.tasks.scope import Scope
 
 
 class ModelEntry(Model):
@@ -41,7 +43,7 @@ class ModelEntry(Model):
         return PRESETS[data["preset"]] | own
 
 
-class TaskEntry(Search):
+class TaskEntry(Search, Scope):
     """A [tasks.NAME] table, in which the keys of the task stand beside those of its training."""
 
     task: AnyTask
@@ -52,7 +54,7 @@ class TaskEntry(Search):
     def _nest_task(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        refuse_unknown_keys(data, [*sorted(TASK_KEYS), *Search.model_fields, "models"])
+        refuse_unknown_keys(data, [*sorted(TASK_KEYS), *Search.model_fields, *Scope.model_fields, "models"])
         task = parse_task({key: value for key, value in data.items() if key in TASK_KEYS})
         return {key: value for key, value in data.items() if key not in TASK_KEYS} | {"task": task}
 
@@ -66,6 +68,10 @@ class TaskEntry(Search):
         return self.task.sheet_columns
 
     @property
+    def label_columns(self) -> list[str]:
+        return self.task.label_columns
+
+    @property
     def covariate_names(self) -> tuple[str, ...]:
         return self.task.covariate_names
 
@@ -73,7 +79,7 @@ class TaskEntry(Search):
         return self.task.suits(model)
 
 
-class RoundsEntry(Outcomes, Ranking):
+class RoundsEntry(Outcomes, Ranking, Scope):
     models: OneOrMore[str] | None = None
     rounds: Annotated[int, Field(ge=1, le=13)] = 3  # of rank and smooth: three are A to F
     loss: OneOrMore[Loss] = ("pairs",)  # any but the first is an ablation: one more student of round B
@@ -123,6 +129,10 @@ class Recipe(Settings):
             models | {AUTO: {"backbone": AUTO} | table} if isinstance(table, dict) and "preset" not in table else models
         )
 
+    @property
+    def entries(self) -> dict[str, TaskEntry | RoundsEntry]:
+        return {**self.tasks, **self.rounds}
+
     def models_of(self, entry: TaskEntry | RoundsEntry) -> dict[str, ModelEntry]:
         """Returns the models that it names, or else all that fit it, or else `auto`."""
         names = entry.models or [name for name, model in self.models.items() if entry.suits(model)] or [AUTO]
@@ -150,8 +160,7 @@ class Recipe(Settings):
     @property
     def outside_weights(self) -> list[str]:
         """The names of all starting weights that the run does not make itself."""
-        entries: list[TaskEntry | RoundsEntry] = [*self.tasks.values(), *self.rounds.values()]
-        models = [model for it in entries for model in self.models_of(it).values()]
+        models = [model for it in self.entries.values() for model in self.models_of(it).values()]
         starts = [*(start for model in models for start in model.starts), *self.pretrain.values()]
         return sorted({*(it.backbone for it in starts if it.from_outside), *filter(None, [self.segment.start_name])})
 
@@ -179,8 +188,7 @@ class Recipe(Settings):
                     raise ValueError(f"models.{name} needs a [pretrain.{made}] table. {suggest(made, self.pretrain)}")
                 if start is not model and start.backbone in (AGE, AUTO, S3D):
                     raise ValueError(f'models.{name}: "{start.backbone}" is no encoder of single pictures.')
-        entries: dict[str, TaskEntry | RoundsEntry] = {**self.tasks, **self.rounds}
-        for name, entry in entries.items():
+        for name, entry in self.entries.items():
             for wanted in entry.models or self.models_of(entry):
                 if wanted not in self._known_models:
                     raise ValueError(f'{name} names the model "{wanted}". {suggest(wanted, self._known_models)}')
@@ -189,7 +197,7 @@ class Recipe(Settings):
             ageless = not any(source.columns.age for source in self.sources)
             if ageless and any(model.backbone == AGE for model in self.models_of(entry).values()):
                 raise ValueError(f"{name} has a model of age alone, but no source has `columns.age`.")
-            if ageless and OOCYTE_AGE in entry.covariate_names:
+            if ageless and OOCYTE_AGE in (*entry.covariate_names, *entry.scope_names):
                 raise ValueError(f"{name} takes the oocyte's age, but no source has `columns.age`.")
         divided = [source.name for source in self.sources if source.columns.cohort]
         for name, table in self.tasks.items():
@@ -203,6 +211,20 @@ class Recipe(Settings):
                 raise ValueError(f"rounds.{name} asks for more folds than the split's {self.split.folds}.")
             if not rounds.hours[0] <= rounds.test_hours <= rounds.hours[1] or rounds.hours[0] == rounds.hours[1]:
                 raise ValueError(f"rounds.{name}: `hours` is a first and a last hour, with `test_hours` between them.")
+        return self
+
+    @model_validator(mode="after")
+    def _scopes_give_nothing_away(self) -> Self:
+        """Refuses a subgroup that is the label, and IDs, since the report prints subgroups and conditions."""
+        ids = {plain(title) for source in self.sources for title in source.id_columns}
+        for name, entry in self.entries.items():
+            refuse_labels(entry.subgroups, entry.label_columns, f"subgroup of {name}")
+            if named := [title for title in entry.scope_names if plain(title) in ids]:
+                raise ValueError(
+                    f'"{named[0]}" names embryos, cycles or people, which the report must not, so it cannot be in '
+                    f"`subgroups` or `where` of {name}. A source's `leave_out` drops patients, and its "
+                    "`cycle_numbers = true` says that cycles only count 1, 2..."
+                )
         return self
 
 

@@ -4,6 +4,7 @@ Tables of frames come in parts. A part is a pseudo-random sample of whole z-stac
 that neighbouring rows show different embryos. A frame's number is its address in every such table.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +15,7 @@ from embryoflow.shared.storage.artifact import FORMAT
 
 ROW_BITS = 20  # frame = part << ROW_BITS | row
 CROPS_PER_GROUP = 32
+SUBGROUP = "subgroup "
 
 TEXT, REAL, WHOLE = pa.string(), pa.float64(), pa.int64()
 
@@ -97,6 +99,10 @@ VECTORS = schema(
     path=TEXT, embryo=TEXT, frame=WHOLE, hours=REAL, focal=REAL, status=TEXT, vector=pa.list_(pa.float32())
 )
 HISTORY = schema(fold=WHOLE, setting=TEXT, epoch=WHOLE, train=REAL, validation=REAL)
+
+
+def of_subgroups(names: Sequence[str]) -> pa.Schema:
+    return schema(embryo=TEXT, **{SUBGROUP + name: TEXT for name in names})
 
 
 def part_name(table: str, part: int) -> str:

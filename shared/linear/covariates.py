@@ -66,23 +66,27 @@ def sheet_columns(names: Sequence[str]) -> list[str]:
     return [name for name in names if name != OOCYTE_AGE]
 
 
-def refuse_labels(names: Sequence[str], labels: Sequence[str]) -> None:
+def refuse_labels(names: Sequence[str], labels: Sequence[str], role: str = "covariate") -> None:
     if leaked := [name for name in names if plain(name) in map(plain, labels)]:
-        raise ValueError(f'"{leaked[0]}" holds what is to be predicted, so it cannot be a covariate.')
+        raise ValueError(f'"{leaked[0]}" holds what is to be predicted, so it cannot be a {role}.')
 
 
-def _written(name: str, labels: pd.DataFrame) -> pd.DataFrame:
+def written_cells(name: str, labels: pd.DataFrame) -> pd.DataFrame:
+    """Returns by embryo the rows of a column that are not blank."""
     rows = labels[labels["column"] == name]
     blank = [text for text in rows["value"].unique() if plain(text) in BLANK]
     return rows[~rows["value"].isin(blank)].set_index("embryo")
+
+
+def one_spelling(written: pd.Series) -> pd.Series:
+    return written.map({text: str(comparable(text)).rstrip(".") for text in written.unique()})
 
 
 def with_covariates(samples: pd.DataFrame, names: Sequence[str], labels: pd.DataFrame) -> pd.DataFrame:
     """Adds `covariates`: for each of the names that is a sheet's column, one spelling of its value."""
     columns = []
     for name in sheet_columns(names):
-        written = _written(name, labels)["value"]
-        spelled = written.map({text: str(comparable(text)).rstrip(".") for text in written.unique()})
+        spelled = one_spelling(written_cells(name, labels)["value"])
         columns.append(samples["embryo"].map(spelled).to_numpy(object, na_value=None))
     return samples.assign(covariates=np.column_stack(columns).tolist()) if columns else samples
 
@@ -115,12 +119,18 @@ def _limits(numbers: pd.Series) -> tuple[float, float]:
     return np.floor((first - reach) / unit) * unit, np.ceil((third + reach) / unit) * unit
 
 
+def are_categories(values: pd.Series, patients: pd.Series) -> bool:
+    """Tells whether values in one spelling are categories, and not numbers with perhaps a stray text among them."""
+    numbers = pd.to_numeric(values, errors="coerce")
+    text = values[numbers.isna()].dropna()
+    return len(text) > 3 * numbers.count() or (len(_common(text, patients)) > 0 and values.nunique() <= FEW_VALUES)
+
+
 def _as_number(name: str, values: pd.Series, patients: pd.Series) -> Covariate | None:
     """Returns None if the values are categories. A stray text among numbers is left for `require_numbers` to name."""
-    numbers = Covariate(name=name).parse(values)
-    text = values[numbers.isna()].dropna()
-    if len(text) > 3 * numbers.count() or (len(_common(text, patients)) and values.nunique() <= FEW_VALUES):
+    if are_categories(values, patients):
         return None
+    numbers = Covariate(name=name).parse(values)
     codes = codes_for_none(numbers.dropna().unique())
     numbers = numbers.mask(numbers.isin(codes))
     if numbers.nunique() < 2:
@@ -152,5 +162,5 @@ def require_numbers(covariates: Sequence[Covariate], labels: pd.DataFrame, embry
     """Names the cells of these embryos that hold text where a covariate is a number."""
     for covariate in covariates:
         if not covariate.categories:
-            rows = _written(covariate.name, labels[labels["embryo"].isin(embryos)])
+            rows = written_cells(covariate.name, labels[labels["embryo"].isin(embryos)])
             sheets.numbers(rows["value"], rows["origin"], covariate.name)

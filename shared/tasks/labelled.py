@@ -35,7 +35,7 @@ class LabelledTask(Task):
     def _is_whole(self) -> Self:
         if self.video and (self.hours is not None or self.video[0] >= self.video[1]):
             raise ValueError("`video` is a first and a last hour, and takes the place of `hours`.")
-        refuse_labels(self.covariates, [self.column])
+        refuse_labels(self.covariates, self.label_columns)
         self.label()  # has checks of its own
         return self
 
@@ -49,6 +49,10 @@ class LabelledTask(Task):
     @property
     def sheet_columns(self) -> list[str]:
         return [self.column, *sheet_columns(self.covariates), *super().sheet_columns]
+
+    @property
+    def label_columns(self) -> list[str]:
+        return [self.column]
 
     def suits(self, model: Model) -> bool:
         return model.head == "linear" and model.view in ("frames", "clip" if self.video else "planes")

@@ -48,13 +48,17 @@ class Outcomes(Settings):
             raise ValueError("Give either the columns `transferred` and `sacs`, or `kid`.")
         if any(label.column is None for label in self.labels):
             raise ValueError("Each of kid, discarded, blastocyst, aneuploid and scores needs a `column`.")
-        refuse_labels(self.covariates, [it for it in (self.sacs, self.kid and self.kid.column) if it])
+        refuse_labels(self.covariates, self.label_columns)
         return self
 
     @property
     def labels(self) -> list[Label]:
         given = (self.kid, self.discarded, self.blastocyst, self.aneuploid, *self.scores.values())
         return [label for label in given if label]
+
+    @property
+    def label_columns(self) -> list[str]:
+        return [column for column in (self.sacs, self.kid.column if self.kid else None) if column]
 
     @property
     def sheet_columns(self) -> list[str]:

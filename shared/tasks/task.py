@@ -60,6 +60,11 @@ class Task(Settings):
     def sheet_columns(self) -> list[str]:
         return [self.band_column] if self.band_column else []
 
+    @property
+    def label_columns(self) -> list[str]:
+        """The sheet's columns that hold what is to be predicted."""
+        return [column for column in self.sheet_columns if column != self.band_column]
+
     def suits(self, model: Model) -> bool:
         return model.backbone != AGE and model.view == "frames" and model.head == "linear"
 

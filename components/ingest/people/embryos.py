@@ -11,7 +11,7 @@ from embryoflow.components.ingest.files.layouts import LAYOUTS
 from embryoflow.components.ingest.left_out import LeftOut
 from embryoflow.components.ingest.spec import Source
 from embryoflow.shared.data import names, sheets
-from embryoflow.shared.data.text import MISSING, plain
+from embryoflow.shared.data.text import MISSING, comparable, plain
 from embryoflow.shared.errors import EmbryoflowError, Problems, some
 from embryoflow.shared.patients.identity import identity
 from embryoflow.shared.storage.store import Store
@@ -45,11 +45,12 @@ def ids(values: pd.Series) -> pd.Series:
 
 
 def _sheet_rows(
-    source: Source, embryos: pd.Index, used: Sequence[str], store: Store, left: LeftOut
+    source: Source, embryos: pd.Index, used: Sequence[str], details: Sequence[str], store: Store, left: LeftOut
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Returns the usable rows by embryo, and by their own names the rows that have no image or contradict another.
 
-    They have `origin`, the mapped columns as `@role`, and those of `used` that the sheet has.
+    They have `@origin`, the mapped columns as `@role`, and those of `used` and `details` that the sheet has.
+    Rows that differ only in details lose just those, so that naming a detail changes no other table.
     """
     sheet, columns, problems = open_sheet(source, store), {}, Problems()
     with problems.gather():
@@ -58,11 +59,11 @@ def _sheet_rows(
         with problems.gather():
             if title and role != "embryo":
                 columns[f"@{role}"] = sheet.filled(title)
-    for title in filter(sheet.has, used):
+    for title in filter(sheet.has, [*used, *details]):
         with problems.gather():
-            columns[title] = sheet.column(title)
+            columns[title] = sheet.filled(title) if title in details else sheet.column(title)
     problems.raise_any()
-    rows = pd.DataFrame(columns | {"origin": sheet.origins(), "@embryo": names.match(written, embryos)})
+    rows = pd.DataFrame(columns | {"@origin": sheet.origins(), "@embryo": names.match(written, embryos)})
     if rows["@embryo"].isna().all():
         examples = some(written[written != ""], 3) or "it is empty"
         raise EmbryoflowError(
@@ -71,22 +72,31 @@ def _sheet_rows(
             "list several columns."
         )
     nameless = rows[written == ""]
-    left.add("rows", "names no embryo", nameless["origin"][(nameless[list(columns)] != "").any(axis=1)])
+    left.add("rows", "names no embryo", nameless["@origin"][(nameless[list(columns)] != "").any(axis=1)])
     unseen = rows[rows["@embryo"].isna() & (written != "")]
-    left.add("rows", "no image", unseen["origin"])
+    left.add("rows", "no image", unseen["@origin"])
     rows = rows.dropna(subset="@embryo")
-    repeated = rows.drop(columns="origin").map(plain).duplicated()
-    left.add("rows", "repeats an earlier row", rows["origin"][repeated])
+    details = [title for title in details if title in rows]
+    for title in details:
+        differs = rows[title].map(comparable).groupby(rows["@embryo"]).transform("nunique") > 1
+        left.add("labels", f'the embryo\'s rows differ in "{title}"', rows["@embryo"][differs].unique())
+        rows[title] = rows[title].mask(differs, "")
+    repeated = rows.drop(columns=["@origin", *details]).map(plain).duplicated()
+    left.add("rows", "repeats an earlier row", rows["@origin"][repeated])
     rows = rows[~repeated]
     clashing = rows["@embryo"].duplicated(keep=False)
-    left.add("rows", "contradicts another row of its embryo", rows["origin"][clashing])
+    left.add("rows", "contradicts another row of its embryo", rows["@origin"][clashing])
     unseen = unseen.assign(**{"@embryo": names.stems(written[unseen.index])})
     return rows[~clashing].set_index("@embryo"), pd.concat([unseen, rows[clashing]]).set_index("@embryo")
 
 
+def path_fields(frames: pd.DataFrame) -> list[str]:
+    return [name for name in frames.select_dtypes("str") if name not in NOT_FIELDS]
+
+
 def _path_rows(source: Source, frames: pd.DataFrame, used: Sequence[str], left: LeftOut) -> pd.DataFrame:
     """Returns by embryo the owners in its paths as `/owner`, and the fields that `used` names."""
-    fields = [name for name in frames.select_dtypes("str") if name not in NOT_FIELDS]
+    fields = path_fields(frames)
     wanted = {f"/{name}": name for name in fields if name in paths.OWNERS}
     wanted |= {title: name for title in used for name in fields if plain(title) == plain(name)}
     distinct = frames[["embryo", *set(wanted.values())]].drop_duplicates()
@@ -105,7 +115,7 @@ def _path_rows(source: Source, frames: pd.DataFrame, used: Sequence[str], left: 
             left.add("labels", f"the embryo's files differ in {{{name}}}", disputed)
             given = given[~given["embryo"].isin(disputed)]
         rows[title] = given.groupby("embryo")[name].first()
-    return rows.assign(origin=f"{source.name}, embryo " + rows.index)
+    return rows.assign(**{"@origin": f"{source.name}, embryo " + rows.index})
 
 
 def _from_pattern(source: Source, embryos: pd.Series) -> pd.Series:
@@ -133,7 +143,7 @@ def _people(source: Source, rows: pd.DataFrame) -> pd.DataFrame:
 
 def _numbers(rows: pd.DataFrame, source: Source, role: str) -> pd.Series:
     if column := getattr(source.columns, role):
-        return sheets.numbers(rows[f"@{role}"].fillna(""), rows["origin"], column)
+        return sheets.numbers(rows[f"@{role}"].fillna(""), rows["@origin"], column)
     return pd.Series(np.nan, rows.index)
 
 
@@ -141,23 +151,23 @@ def _ages(rows: pd.DataFrame, source: Source) -> pd.Series:
     age = _numbers(rows, source, "age").replace(-1, np.nan)
     if len(odd := age[age.notna() & ~age.between(*AGES)]):
         raise EmbryoflowError(
-            f'{rows["origin"][odd.index[0]]}, column "{source.columns.age}": {odd.iloc[0]:g} is not an age in years. '
+            f'{rows["@origin"][odd.index[0]]}, column "{source.columns.age}": {odd.iloc[0]:g} is not an age in years. '
             "Correct it, or leave it empty."
         )
     return age
 
 
 def read_embryos(
-    source: Source, frames: pd.DataFrame, used: Sequence[str], store: Store, left: LeftOut
+    source: Source, frames: pd.DataFrame, used: Sequence[str], details: Sequence[str], store: Store, left: LeftOut
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Returns the embryos, and their labels in long form. Path fields count as columns.
 
     A row of the sheet that is not used is among the embryos, but not `pictured`: it still says who is who.
     """
-    rows = _path_rows(source, frames, used, left)
+    rows = _path_rows(source, frames, [*used, *details], left)
     unseen = rows.head(0)
     if source.sheet:
-        listed, unseen = _sheet_rows(source, rows.index, used, store, left)
+        listed, unseen = _sheet_rows(source, rows.index, used, details, store, left)
         rows = listed.reindex(rows.index).combine_first(rows)
         if not source.columns.patient:
             left.add("labels", "the embryo has no usable row in the sheet", rows.index.difference(listed.index))
@@ -173,5 +183,7 @@ def read_embryos(
     )
     embryos = pd.concat([embryos, _people(source, unseen).assign(pictured=False)])
     labels = rows.rename_axis("@embryo").reset_index()
-    labels = labels.melt(["@embryo", "origin"], [name for name in used if name in rows], "@column", "@value")
+    labels = labels.melt(
+        ["@embryo", "@origin"], [name for name in (*used, *details) if name in rows], "@column", "@value"
+    )
     return embryos.rename_axis("embryo").reset_index(), labels.rename(columns=lambda name: name.lstrip("@")).dropna()

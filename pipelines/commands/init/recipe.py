@@ -15,6 +15,7 @@ from embryoflow.components.ingest.people.embryos import ids, written_names
 from embryoflow.components.ingest.people.families import are_cycle_numbers
 from embryoflow.pipelines.commands.init.naming import Naming, in_patient_folders, namings, read_as, without_sheet
 from embryoflow.pipelines.commands.init.roles import find_roles, is_titled
+from embryoflow.pipelines.commands.init.subgroups import find_subgroups, in_day_folders
 from embryoflow.pipelines.commands.init.table import best_match
 from embryoflow.pipelines.commands.init.tasks import task_lines
 from embryoflow.pipelines.config.toml import as_toml
@@ -132,6 +133,7 @@ def draft_recipe(images: Path, sheet: Path | None, folder: Path, answers: Answer
     roles = find_roles(table.drop(columns=best.titles[-1]), answers.roles | said, sheet.name)
     naming = best.naming if told or "patient" in roles else in_patient_folders(best.naming, files["name"])
     naming = naming if naming.named_by == best.naming.named_by else best.naming
+    naming = naming if told else in_day_folders(naming, files["name"])
     lines += [
         *_naming_lines(naming, files, root, store),
         f"sheet = {as_toml(os.path.relpath(location, folder.resolve()))}",
@@ -145,5 +147,7 @@ def draft_recipe(images: Path, sheet: Path | None, folder: Path, answers: Answer
     lines += ["# [models.resnet]", '# backbone = "resnet18.a1_in1k"']
     if "age" in roles:
         lines += ["", f"# A task can take other columns beside the picture: covariates = {as_toml([roles['age']])}"]
-    lines += task_lines(table.drop(columns=[*{*best.titles, *roles.values()}]), naming.filmed)
+    table = table.drop(columns=[*{*best.titles, *roles.values()}])
+    subgroups = find_subgroups(table, naming)
+    lines += task_lines(table.drop(columns=subgroups, errors="ignore"), naming.filmed, subgroups)
     return "\n".join([*lines, ""])

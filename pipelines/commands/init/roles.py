@@ -49,20 +49,20 @@ def has_word(title: str, pattern: str) -> bool:
     return any(re.fullmatch(pattern, word) for word in words(title))
 
 
-def _says_only(title: str, pattern: str) -> bool:
-    """Tells whether the title has such a word, and otherwise says only that this is an ID: not "Patient BMI"."""
+def says_only(title: str, pattern: str, others: str = QUALIFIERS) -> bool:
+    """Tells whether the title has such a word, and besides only `others` or that it is an ID: not "Patient BMI"."""
     return has_word(title, pattern) and all(
-        re.fullmatch(f"{pattern}|{ID_WORDS}|{QUALIFIERS}", it) for it in words(title)
+        re.fullmatch(f"{pattern}|{ID_WORDS}|{QUALIFIERS}|{others}", it) for it in words(title)
     )
 
 
 def is_titled(title: str, role: str) -> bool:
     weak = WEAK_WORDS.get(role, WORDS[role])
-    if _says_only(title, WORDS[role]) or (
-        has_word(title, WORDS[role]) and _says_only(title, f"{WORDS[role]}|{weak}|oocyte")
+    if says_only(title, WORDS[role]) or (
+        has_word(title, WORDS[role]) and says_only(title, f"{WORDS[role]}|{weak}|oocyte")
     ):
         return True
-    return _says_only(title, weak) and ("#" in title or has_word(title, ID_WORDS))
+    return says_only(title, weak) and ("#" in title or has_word(title, ID_WORDS))
 
 
 def is_dates(values: pd.Series) -> bool:

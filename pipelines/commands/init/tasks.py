@@ -84,8 +84,9 @@ def _tasks(name: str, title: str, values: pd.Series, table: pd.DataFrame) -> dic
     return {name: keys} if keys and _is_learnable(values, rows) else {}
 
 
-def task_lines(table: pd.DataFrame, filmed: bool) -> list[str]:
+def task_lines(table: pd.DataFrame, filmed: bool, subgroups: list[str]) -> list[str]:
     lines, used = [], set[str]()
+    divided = [f"subgroups = {as_toml(subgroups)}  # the picture must do better than each alone"] if subgroups else []
     for place, title in enumerate(table, 1):
         values = table[title][~table[title].map(plain).isin(MISSING)]
         if values.empty or _is_id_or_date(title, values):
@@ -103,6 +104,7 @@ def task_lines(table: pd.DataFrame, filmed: bool) -> list[str]:
                     heading[1],
                     *keys,
                     *(["hours = 110  # the frame to use"] if filmed else []),
+                    *divided,
                 ]
         elif 1 < values.nunique() <= MAX_CLASSES and not gardner_parts(values):
             used.add(name)
@@ -110,7 +112,7 @@ def task_lines(table: pd.DataFrame, filmed: bool) -> list[str]:
                 f"Found in {as_toml(title)}: {as_toml(sorted(values.unique()))}. Sort them to add this task.",
                 *heading,
             ]
-            draft += ['kind = "binary"', "positive = []", "negative = []", "ignore = []"]
+            draft += ['kind = "binary"', "positive = []", "negative = []", "ignore = []", *divided]
             if values.nunique() > 2:
                 draft.append('Or give `classes = [...]`, with kind = "ordinal" or "multiclass".')
             lines += ["", *(f"# {line}" for line in draft)]

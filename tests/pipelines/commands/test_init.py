@@ -272,3 +272,38 @@ def test_real_folders_and_sheets_need_no_answer(real_data, tmp_path):
         tmp_path, clinical, pd.read_csv(clinical, sep=";", encoding="latin-1")["Image"].dropna(), encoding="latin-1"
     )
     assert source["columns"] == {"embryo": "Image", "age": "Age"}
+
+
+@pytest.mark.parametrize(
+    ("title", "values"),
+    [
+        ("Day", [3, 5, 6]),
+        ("Day of transfer", ["3", "5,0", ""]),
+        ("d", [4, 5]),
+        ("Stadium", ["Tag 3", "TAG 5"]),
+        ("Incubator no.", [1, 2, 3]),
+        ("Microscope", ["Nikon", "Olympus"]),
+        ("ET", ["Fresh", "FET", "frozen-thawed"]),
+        ("Fresh/frozen", [0, 1]),
+    ],
+)
+def test_a_day_a_device_or_freezing_becomes_a_subgroup_and_no_task(tmp_path, title, values):
+    decoys = {"Cycle day": 10 + ROWS % 4, "Day 5 expansion": 2 + ROWS % 4, "Incubator well": ROWS % 6, "Camera": "A"}
+    decoys |= {"Fate": np.resize(["frozen", "discarded"], 120)}
+    _, tasks = init(tmp_path, {"Embryo": NAMES, title: np.resize(values, 120)} | decoys | OUTCOME)
+    assert all(task["subgroups"] == [title] for task in tasks.values())
+    assert {task["column"] for task in tasks.values()} == {"Cycle day", "Day 5 expansion", "Live birth"}
+
+
+@pytest.mark.parametrize(
+    ("path", "told", "pattern"),
+    [
+        ("2024/Day {}/{}", None, "**/{day}/{embryo}"),
+        ("D{}/export/{}", None, "{day}/**/{embryo}"),
+        ("{}_{}", "{day}_{embryo}", "{day}_{embryo}"),
+    ],
+)
+def test_a_day_in_the_paths_becomes_a_subgroup(tmp_path, path, told, pattern):
+    names = [path.format(3 + 2 * (row % 2), name) for row, name in enumerate(NAMES)]
+    source, tasks = init(tmp_path, {"Embryo": NAMES} | OUTCOME, names, pattern=told)
+    assert (source["pattern"], tasks["live_birth"]["subgroups"]) == (pattern, ["day"])

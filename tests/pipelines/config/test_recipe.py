@@ -190,3 +190,37 @@ def test_a_stored_recipe_keeps_its_keys_and_its_meaning_but_takes_no_misplaced_o
 def test_letter_grades_that_count_up_from_a_rank_the_lowest_first(tmp_path, keys, better):
     nodes = graph(tmp_path, *(f"tasks.expansion.{key}" for key in keys))
     assert nodes["finetune-expansion-resnet"].settings["task"]["better"] == better
+
+
+@pytest.mark.parametrize("entry", [BINARY, STAGE, WITNESSING, "tasks.t={kind='components'}", ROUNDS])
+def test_subgroups_and_a_filter_reach_no_step_that_learns(tmp_path, entry):
+    heading = entry.partition("=")[0]
+    name = heading.partition(".")[2]
+    before = graph(tmp_path, entry)
+    after = graph(tmp_path, entry, f"{heading}.subgroups=Day", f"{heading}.where={{Lab=['a', 2], BMI={{to=30}}}}")
+    assert {step for step in before | after if before[step] != after[step]} == {"ingest", "select", "evaluate"}
+    assert after["ingest"].settings["details"] == ["BMI", "Day", "Lab"]
+    assert after["select"].settings["scopes"][name]["where"] == {"Lab": ["a", "2"], "BMI": {"to": 30}}
+    assert after["evaluate"].inputs.keys() - before["evaluate"].inputs.keys() == {f"subgroups/{name}"}
+    assert after["evaluate"].inputs["samples/expansion"].output == "samples-expansion"
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (["tasks.expansion.subgroups=EXPANSION"], "holds what is to be predicted, so it cannot be a subgroup"),
+        ([STAGE, "tasks.t.stage_times=true", "tasks.t.subgroups=t4"], '"t4" holds what is to be predicted'),
+        ([ROUNDS, "rounds.r.subgroups=['N', 'Sacs']"], '"Sacs" holds what is to be predicted'),
+        (["tasks.expansion.subgroups=file name"], '"file name" names embryos'),
+        (["tasks.expansion.where.Patient=P1"], "`leave_out` drops patients"),
+        (["sources.0.columns.cycle=Try", "tasks.expansion.subgroups=Try"], "cycle_numbers = true"),
+        (["tasks.expansion.subgroups=oocyte age"], "no source has `columns.age`"),
+        (["tasks.expansion.where.Day={form=3}"], 'where.Day: Unknown key "form". Did you mean "from"'),
+        (["tasks.expansion.where.Day={from=5, to=3}"], "`from` is the lower"),
+        (["tasks.expansion.where.Day={}"], "A range has"),
+        (["tasks.expansion.where.Day=[]"], "where.Day: .*at least 1 item"),
+    ],
+)
+def test_a_subgroup_or_a_filter_that_cannot_be_is_refused(tmp_path, settings, cause):
+    with pytest.raises(EmbryoflowError, match=cause):
+        graph(tmp_path, *settings)
