@@ -8,14 +8,15 @@ from embryoflow.components.select.columns import cells_of, hold_categories, numb
 from embryoflow.shared.data.sheets import text_of
 from embryoflow.shared.data.text import comparable
 from embryoflow.shared.errors import EmbryoflowError, some
+from embryoflow.shared.linear.covariates import one_spelling, spelling
 from embryoflow.shared.tasks.scope import Range, Scope, in_words, limits
 from embryoflow.shared.tasks.study import Funnel, Study
 
 
 def _require_found(name: str, listed: tuple[str, ...], values: pd.Series) -> None:
     counts = values.value_counts()
-    known = set(map(comparable, counts.index))
-    if absent := [text for text in listed if comparable(text) not in known]:
+    known = set(map(spelling, counts.index))
+    if absent := [text for text in listed if spelling(text) not in known]:
         found = some((f"{text} ({count})" for text, count in counts.items()), 12) or "no value"
         raise EmbryoflowError(f'`where` lists "{absent[0]}" for "{name}", which no embryo has.\nFound: {found}.')
 
@@ -28,12 +29,11 @@ def _keep_range(name: str, span: Range, cells: pd.DataFrame, funnel: Funnel) -> 
 
 
 def _keep_listed(name: str, listed: tuple[str, ...], cells: pd.DataFrame, funnel: Funnel) -> None:
-    wanted = set(map(comparable, listed))
-    if all(isinstance(key, float) for key in wanted) and not hold_categories(cells):
+    if all(isinstance(comparable(text), float) for text in listed) and not hold_categories(cells):
         numbers_in(name, cells)  # a "D5" among numbers would be left out unseen
-    spellings = [text for text in cells["value"].unique() if comparable(text) in wanted]
+    wanted = one_spelling(cells["value"]).isin([spelling(text) for text in listed])
     funnel.require(cells.index, f'no value for "{name}"')
-    funnel.require(cells.index[cells["value"].isin(spellings)], f'"{name}" other than {in_words(listed)}')
+    funnel.require(cells.index[wanted], f'"{name}" other than {in_words(listed)}')
 
 
 def narrowed(study: Study, scope: Scope, funnel: Funnel) -> Study:

@@ -78,8 +78,13 @@ def written_cells(name: str, labels: pd.DataFrame) -> pd.DataFrame:
     return rows[~rows["value"].isin(blank)].set_index("embryo")
 
 
+def spelling(text: str) -> str:
+    """Returns one form whatever the case, the spacing, a closing full stop or the way a number is written."""
+    return str(comparable(text)).rstrip(".")
+
+
 def one_spelling(written: pd.Series) -> pd.Series:
-    return written.map({text: str(comparable(text)).rstrip(".") for text in written.unique()})
+    return written.map({text: spelling(text) for text in written.unique()})
 
 
 def with_covariates(samples: pd.DataFrame, names: Sequence[str], labels: pd.DataFrame) -> pd.DataFrame:

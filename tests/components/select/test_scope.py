@@ -93,7 +93,7 @@ DAYS = ["5", "5,0", "3", "6.0", ""]
     ],
 )
 def test_where_keeps_the_rows_that_match_counts_the_others_and_reads_none_of_their_labels(where, kept, lost):
-    columns = {"Day": DAYS, "Method": ["ICSI", "Icsi", "IVF", "ivf"], "BMI": ["21,9", "22", "999", "-1"]}
+    columns = {"Day": DAYS, "Method": ["ICSI", "Icsi.", "IVF", "ivf"], "BMI": ["21,9", "22", "999", "-1"]}
     found = selected({"where": where}, y=np.where(kept, (ROWS % 7).astype(str), "8 cells"), **columns)
     assert found.samples["t"]["embryo"].tolist() == np.array(EMBRYOS)[kept].tolist()
     assert found.funnels["t"].lost == lost
