@@ -10,17 +10,18 @@ from typing import Any
 from embryoflow import components
 from embryoflow.components.crop.spec import CropSettings
 from embryoflow.components.embed.spec import EmbedSettings
-from embryoflow.components.evaluate.spec import ROUNDS, EvaluateSettings, ReportedTask, pretraining_shares
+from embryoflow.components.evaluate.spec import EvaluateSettings
 from embryoflow.components.finetune.spec import FinetuneSettings
 from embryoflow.components.ingest.spec import IngestSettings
 from embryoflow.components.rank.spec import Loss, RankSettings
 from embryoflow.components.select.spec import SelectSettings
 from embryoflow.components.smooth.spec import SmoothSettings
 from embryoflow.components.unpack.spec import UnpackSettings
+from embryoflow.pipelines.config import descriptions
 from embryoflow.pipelines.config.schema import ModelEntry, Recipe, RoundsEntry, TaskEntry, as_data
 from embryoflow.shared.errors import EmbryoflowError, suggest
 from embryoflow.shared.linear.covariates import sheet_columns
-from embryoflow.shared.models.weights import AGE, AUTO, PRETRAINED_HERE, Model, Weights
+from embryoflow.shared.models.weights import AUTO, PRETRAINED_HERE, Model, Weights
 from embryoflow.shared.settings import Settings
 from embryoflow.shared.step import Component, Sharded
 from embryoflow.shared.storage.artifact import Record
@@ -262,29 +263,14 @@ class _Builder:
 
     def evaluate(self) -> None:
         recipe = self.recipe
-        cards = {
-            name: ReportedTask(
-                kind=entry.task.kind,
-                stages=entry.task.class_names,
-                covariates=entry.covariate_names,
-                without_picture=tuple(it for it, model in recipe.models_of(entry).items() if model.backbone == AGE),
-                pretraining_shares=pretraining_shares(recipe.models_of(entry), recipe.pretrain),
-            )
-            for name, entry in recipe.tasks.items()
-        }
+        cards = {name: descriptions.task_card(recipe, entry) for name, entry in recipe.tasks.items()}
         for name, rounds in recipe.rounds.items():
-            cards[name] = ReportedTask(
-                kind=ROUNDS,
-                covariates=rounds.covariates,
-                outside=tuple(rounds.scores),
-                exportable=self.exportable[name],
-                embryologists=tuple(it for it, score in rounds.scores.items() if score.embryologist),
-                given_at={it: score.hours for it, score in rounds.scores.items() if score.hours is not None},
-            )
+            cards[name] = descriptions.rounds_card(recipe, rounds, self.exportable[name])
             self.reported[f"outcomes/{name}"] = link("select", f"outcomes-{name}")
         settings = EvaluateSettings(
             title=recipe.name,
             tasks=cards,
+            methods=tuple(descriptions.methods(recipe)),
             synthetic=recipe.toy is not None,
             recipe=as_data(recipe),
             **recipe.evaluate.model_dump(),

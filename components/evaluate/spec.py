@@ -43,6 +43,7 @@ def pretraining_shares(models: Mapping[str, Model], pretrain: Mapping[str, Setti
 class EvaluateSettings(Settings):
     title: str
     tasks: dict[str, ReportedTask]
+    methods: tuple[str, ...] = ()  # sentences
     resamples: int = 2000
     synthetic: bool = False
     recipe: dict[str, Any] = {}

@@ -16,6 +16,8 @@ from embryoflow.shared.tasks.labels import GardnerPart, Label, read_label
 from embryoflow.shared.tasks.study import Funnel, Study
 from embryoflow.shared.tasks.task import Task
 
+GARDNER_PARTS = {"expansion": "expansion", "icm": "inner cell mass grade", "te": "trophectoderm grade"}
+
 
 class LabelledTask(Task):
     column: str
@@ -53,6 +55,17 @@ class LabelledTask(Task):
     @property
     def label_columns(self) -> list[str]:
         return [self.column]
+
+    @property
+    def predicted(self) -> str:
+        return f"the {GARDNER_PARTS[self.grade]} in “{self.column}”" if self.grade else f"“{self.column}”"
+
+    @property
+    def question(self) -> str:
+        pictures = "one picture" if self.hours is None else f"the frame at {self.hours:g} h"
+        if self.video:
+            pictures = "{} frames from {:g} to {:g} h".format(self.length, *self.video)
+        return f"Predicts {self.predicted} from {pictures}"
 
     def suits(self, model: Model) -> bool:
         return model.head == "linear" and model.view in ("frames", "clip" if self.video else "planes")

@@ -65,6 +65,11 @@ class Task(Settings):
         """The sheet's columns that hold what is to be predicted."""
         return [column for column in self.sheet_columns if column != self.band_column]
 
+    @property
+    def question(self) -> str:
+        """What it predicts and from what, for the report: a sentence without its full stop."""
+        return f"A task of the kind {self.kind}"
+
     def suits(self, model: Model) -> bool:
         return model.backbone != AGE and model.view == "frames" and model.head == "linear"
 

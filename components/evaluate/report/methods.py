@@ -52,8 +52,10 @@ def _statistics(resamples: int, results: Sequence[Result]) -> Iterator[str]:
 
 def _of_task(result: Result) -> str:
     models = [f"{name} ({network})" for name, network in result.card.networks.items()] or result.models
-    sentences = [f"In {result.task}: {result.card.question}"] if result.card.question else [f"In {result.task}:"]
-    sentences.append(f"The {'models are' if len(models) > 1 else 'model is'} {listed(models)}.")
+    sentences = [
+        f"{result.task}: {result.card.question}",
+        f"The {'models are' if len(models) > 1 else 'model is'} {listed(models)}.",
+    ]
     if result.baselines:
         whom = "the training and validation patients" if result.card.networks else "the validation rows"
         whom = whom if len(result.overall(VALIDATION)) else "the tested samples, since no row is for validation"

@@ -23,7 +23,7 @@ def _parts(rows: pd.DataFrame, untested: str) -> dict[str, pd.DataFrame]:
     return {name: own for name, own in parts.items() if len(own)}
 
 
-def flow(embryos: int, left_out: Mapping[str, int], samples: pd.DataFrame) -> Chart:
+def flow(left_out: Mapping[str, int], samples: pd.DataFrame) -> Chart:
     reasons = [textwrap.fill(f"{count:,} with {why}", 46, subsequent_indent="    ") for why, count in left_out.items()]
     tested = {"Test": samples["part"] == TEST, "External": samples["part"] == EXTERNAL}
     parts = {"Training and\nvalidation": ~(tested["Test"] | tested["External"])} | tested
@@ -32,6 +32,7 @@ def flow(embryos: int, left_out: Mapping[str, int], samples: pd.DataFrame) -> Ch
         for name, own in parts.items()
         if own.any()
     ]
+    embryos = samples["embryo"].nunique() + sum(left_out.values())
     image = figures.flow(f"{embryos:,} embryos in the study", reasons, boxes)
     return Chart("Who was left out of this task, and why.", image, name="flow")
 

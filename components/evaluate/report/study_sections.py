@@ -7,12 +7,13 @@ import pandas as pd
 
 from embryoflow.components.evaluate.kinds import REPORTINGS
 from embryoflow.components.evaluate.report.page import Section, Table
-from embryoflow.components.evaluate.report.wording import format_number
+from embryoflow.components.evaluate.report.wording import format_number, listed
 from embryoflow.components.evaluate.spec import EvaluateSettings
 from embryoflow.shared.data.text import without_paths
 from embryoflow.shared.evaluation import figures
 from embryoflow.shared.evaluation.reporting import Chart
 from embryoflow.shared.imaging import OK
+from embryoflow.shared.patients.parts import EXTERNAL, TEST, may_learn_from
 from embryoflow.shared.step import Step
 
 SHEETS = {
@@ -27,6 +28,21 @@ MEASURES = {
     "accuracy_in_box": "Pixel accuracy in the box",
     "auc": "AUC",
 }
+
+
+def size_of_study(step: Step[EvaluateSettings]) -> str:
+    split, cohorts = step.inputs["split"].table(), step.inputs["embryos"].table(["cohort"])["cohort"].nunique()
+    patients = split.drop_duplicates("group")["part"]
+    parts = {
+        "for training": may_learn_from(patients),
+        "for the test": patients == TEST,
+        "external": patients == EXTERNAL,
+    }
+    shares = listed([f"{among.sum():,} {why}" for why, among in parts.items() if among.any()])
+    return (
+        f"The study has {len(split):,} embryos of {len(patients):,} patients, from {cohorts} "
+        f"{'cohorts' if cohorts > 1 else 'cohort'}: {shares}."
+    )
 
 
 def data_section(step: Step[EvaluateSettings]) -> Section:
@@ -47,10 +63,9 @@ def data_section(step: Step[EvaluateSettings]) -> Section:
     )
     rows = [(subject, reason, count) for (subject, reason), count in ingested.items()]
     rows += [("frames", status, count) for status, count in statuses.items() if status != OK]
-    rows += [(f"embryos of {task}", reason, count) for task, reason, count in step.inputs["unused"].table().to_numpy()]
     section.tables.append(
         Table(
-            "Left out. The exported left_out.csv lists the rows, files and frames.",
+            "Left out before any task. The exported left_out.csv lists the rows, files and frames.",
             pd.DataFrame(rows, columns=["What", "Why", "Count"]),
         )
     )

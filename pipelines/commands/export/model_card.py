@@ -8,6 +8,7 @@ import pandas as pd
 
 from embryoflow.components.evaluate.report.page import DISCLAIMER
 from embryoflow.components.pretrain.spec import PretrainSettings
+from embryoflow.components.select.spec import SelectSettings
 from embryoflow.pipelines.commands.export.models import TrainedModel
 from embryoflow.pipelines.engine.runs import Run
 from embryoflow.pipelines.graph import EVIDENCE
@@ -58,15 +59,23 @@ def model_card(run: Run, trained: TrainedModel, metrics: pd.DataFrame) -> str:
         .reset_index()
     )
     results = metrics[(metrics["task"] == task) & (metrics["model"] == model) & (metrics["subgroup"] == "all")]
-    results = results[["cohort", "metric", "value", "low", "high", "n", "note"]].round(3)
+    results = results.filter(["cohort", "metric", "value", "low", "high", "n", "events", "note"]).round(3)
     limits = []
+    scope = run.node("select").settings_as(SelectSettings).scopes.get(task)
+    if scope and scope.where:
+        limits.append(
+            f"It was trained and tested only on embryos where {_escaped(scope.where_in_words)}. "
+            "`score` does not check that, so give it only such embryos."
+        )
     if run.is_synthetic:
         limits.append("It was trained on synthetic embryos, and says nothing about real ones.")
     if not (samples["part"] == EXTERNAL).any():
         limits.append("No external cohort was tested.")
     limits += [
         "Another incubator, microscope or grader can change its results. Test it on your own patients first.",
-        "The figures are means over the fold models; scoring averages those models' answers.",
+        "Scoring averages the fold models' answers, and the test figures are of that average."
+        if "fold_mean" in metrics
+        else "The figures are means over the fold models; scoring averages those models' answers.",
         "`patients.json` holds keyed hashes of the training patients' IDs, and 1,024 bits of each of their pictures.",
     ]
     if covariates := [covariate["name"] for covariate in description.get("covariates", ())]:

@@ -80,6 +80,11 @@ class BinaryTask(LabelledTask):
     def class_names(self) -> tuple[str, ...]:
         return "negative", "positive"
 
+    @property
+    def predicted(self) -> str:
+        positive, negative = " or ".join(self.positive or ["1"]), " or ".join(self.negative or ["0"])
+        return f"whether {super().predicted} is {positive} (positive) or else {negative},"
+
     def read_targets(self, labels: pd.DataFrame, where: str) -> pd.Series:
         return read_label(self.label(), labels, where, binary=True)
 

@@ -76,6 +76,10 @@ class SegmentationTask(Task):
     )
 
     @property
+    def question(self) -> str:
+        return f"Outlines {', '.join(self.masks)} in a picture"
+
+    @property
     def default_batch(self) -> int:
         return 8
 

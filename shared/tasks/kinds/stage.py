@@ -86,6 +86,10 @@ class StageTask(NumericTask):
         return [*super().sheet_columns, *(self.ranks if self.stage_times else ())]
 
     @property
+    def question(self) -> str:
+        return f"Tells a frame's stage, among {len(self.stages)} from {self.class_names[0]} to {self.class_names[-1]}"
+
+    @property
     def selection(self) -> str:
         return "stages"
 

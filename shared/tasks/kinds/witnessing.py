@@ -77,6 +77,10 @@ class WitnessingTask(Task):
     )
 
     @property
+    def question(self) -> str:
+        return "Tells whether frames at {:g} and {:g} h show the same embryo (positive)".format(*self.pair)
+
+    @property
     def timing(self) -> Timing:
         return Timing(np.array(self.pair, float), self.tolerance)
 
