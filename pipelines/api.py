@@ -7,7 +7,7 @@ from pathlib import Path
 
 from embryoflow.pipelines import graph
 from embryoflow.pipelines.commands.check.steps import check_plan
-from embryoflow.pipelines.commands.compare import compare
+from embryoflow.pipelines.commands.compare.command import compare
 from embryoflow.pipelines.commands.crop import crop
 from embryoflow.pipelines.commands.embed import embed
 from embryoflow.pipelines.commands.init.command import init

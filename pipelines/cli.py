@@ -3,6 +3,7 @@
 __lazy_modules__ = [
     "embryoflow.pipelines",
     "embryoflow.pipelines.commands.embed",
+    "embryoflow.pipelines.commands.export",
     "embryoflow.pipelines.engine.console",
     "embryoflow.pipelines.engine.runs",
     "embryoflow.pipelines.runners",
@@ -33,6 +34,7 @@ from rich.text import Text
 
 from embryoflow.pipelines import api
 from embryoflow.pipelines.commands.embed import write_vectors
+from embryoflow.pipelines.commands.export import ERRORS_PAGE
 from embryoflow.pipelines.engine.console import progress_shown, step_line
 from embryoflow.pipelines.engine.runs import Run
 from embryoflow.pipelines.runners import watchdog, worker
@@ -76,13 +78,21 @@ def _print_statuses(counts: Iterable[tuple[object, int]]) -> None:
     print(", ".join(f"{count:,} {status}" for status, count in counts))
 
 
+def _exported(report: Path) -> str:
+    """Says where an export's report is, and its page of errors if it has one."""
+    report = report.resolve()
+    if (errors := report.with_name(ERRORS_PAGE)).exists():
+        return f"{report}\nLabels to check: {errors} (it names embryos: do not share it)"
+    return str(report)
+
+
 def _conclude(run: Run, output: Path | None) -> None:
     if not (evaluated := run.manifest("evaluate")):
         print(f"Run {run.id} has no report: it did not go as far as evaluate.")
         return
     headline = json.loads(run.artifact(("evaluate",), "headline").read())
     _print_table(headline["columns"], headline["data"], "Synthetic embryos" if run.is_synthetic else None)
-    report = api.export(run, output).resolve() if output else run.store.locate(f"{evaluated.folder}/report.html")
+    report = _exported(api.export(run, output)) if output else run.store.locate(f"{evaluated.folder}/report.html")
     print(f"Run {run.id}. Report: {report}")
 
 
@@ -210,7 +220,7 @@ def show(run: RunName, site: SiteFile = None) -> None:
 @app.command()
 def export(run: RunName, output: Folder, site: SiteFile = None) -> None:
     """Write a run's report, tables and models to a folder."""
-    print(f"Report: {api.export(run, output, site).resolve()}")
+    print(f"Report: {_exported(api.export(run, output, site))}")
 
 
 @app.command()
@@ -287,14 +297,17 @@ def score(
 @app.command()
 def compare(
     predictions: Annotated[
-        Path, typer.Argument(help="CSV or Parquet: task, model, fold, patient, embryo, target, prediction.")
+        list[Path],
+        typer.Argument(
+            help="Result folders, or CSV or Parquet files of task, model, fold, patient, embryo, target, prediction."
+        ),
     ],
     output: Folder,
     kind: Annotated[str | None, typer.Option(help="Such as binary or regression; by default inferred.")] = None,
     resamples: Annotated[int, typer.Option(min=100, max=100_000)] = 2000,
     encoding: str = "utf-8-sig",
 ) -> None:
-    """Evaluate and compare anyone's predictions."""
+    """Set runs side by side, or evaluate anyone's predictions."""
     headline = api.compare(predictions, output, kind, resamples, encoding)
     _print_table(list(headline), headline.to_numpy().tolist())
     print(f"Report: {(output / 'report.html').resolve()}")

@@ -10,14 +10,25 @@ from embryoflow.components.evaluate.report.files import headline, result_files
 from embryoflow.components.evaluate.report.outcome_tables import outcome_tables
 from embryoflow.components.evaluate.report.task_section import task_section
 from embryoflow.components.evaluate.spec import EvaluateSettings
-from embryoflow.components.evaluate.stats.results import evaluate_task
+from embryoflow.components.evaluate.stats.results import Result, evaluate_task
 from embryoflow.shared.data import tables
 from embryoflow.shared.step import Step
+from embryoflow.shared.tasks.classes import probabilities_by_sample
 
 
 def concatenated(step: Step[EvaluateSettings], prefix: str) -> pd.DataFrame | None:
     found = [artifact.table() for artifact in step.named(prefix).values() if artifact.files]
     return pd.concat(found, ignore_index=True) if found else None
+
+
+def leading_rows(result: Result) -> pd.DataFrame:
+    rows = result.predictions[result.predictions["model"] == (result.chosen() or result.models[0])]
+    samples = rows.groupby(["embryo", "sample"], dropna=False, sort=False)
+    mean = samples.head(1).assign(**{name: samples[name].mean().to_numpy() for name in ("prediction", "overlap")})
+    if "probabilities" in rows and rows["probabilities"].notna().all():
+        means = probabilities_by_sample(rows, ["embryo", "sample"]).mean().to_numpy()
+        return mean.assign(probabilities=list(means), prediction=means.argmax(axis=1))
+    return mean
 
 
 def run(step: Step[EvaluateSettings]) -> None:
@@ -40,4 +51,7 @@ def run(step: Step[EvaluateSettings]) -> None:
     for name in ("predictions", "curves"):
         if (table := concatenated(step, name)) is not None:
             step.write_table(name, table, tables.PREDICTIONS)
+    step.write("tasks.json", settings.model_dump_json(exclude={"recipe"}, indent=2))
+    if results:
+        step.write_table("leading", pd.concat(map(leading_rows, results)), tables.PREDICTIONS)
     step.counts["tasks"] = len(results)

@@ -14,6 +14,7 @@ from embryoflow.shared.storage.artifact import FORMAT
 
 ROW_BITS = 20  # frame = part << ROW_BITS | row
 CROPS_PER_GROUP = 32
+SUBGROUP = "subgroup "
 
 TEXT, REAL, WHOLE = pa.string(), pa.float64(), pa.int64()
 

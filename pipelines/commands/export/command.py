@@ -11,8 +11,11 @@ import pandas as pd
 
 from embryoflow.components.segment.spec import SegmentSettings
 from embryoflow.pipelines.commands import outputs
+from embryoflow.pipelines.commands.export import ERRORS_PAGE
+from embryoflow.pipelines.commands.export.errors.page import errors_page
 from embryoflow.pipelines.commands.export.model_card import model_card
 from embryoflow.pipelines.commands.export.models import TrainedModel, trained_models
+from embryoflow.pipelines.commands.export.shards import of_all_shards
 from embryoflow.pipelines.engine.runs import Run
 from embryoflow.pipelines.engine.secret import own_key
 from embryoflow.pipelines.inference.bundle import SCORING, scoring_of
@@ -27,7 +30,7 @@ from embryoflow.shared.patients.identity import group_names
 from embryoflow.shared.patients.parts import may_learn_from
 from embryoflow.shared.storage.artifact import Artifact
 
-RESULTS = ("report", "metrics", "comparisons", "predictions", "curves")
+RESULTS = ("report", "metrics", "comparisons", "predictions", "curves", "tasks")
 BEST = "best"  # among the models of a rounds table
 
 
@@ -57,15 +60,11 @@ def _export_model(run: Run, model: TrainedModel, export: Path, metrics: pd.DataF
             (tables / f"{folder.name}-{output}.csv").write_text(as_csv(table), "utf-8")
 
 
-def _of_all_shards(run: Run, component: str, output: str) -> Artifact:
-    return run.artifact(tuple(node.name for node in run.plan.nodes if node.component == component), output)
-
-
 def _left_out(run: Run) -> pd.DataFrame:
     """Lists what ingest did not use, and the frames that have no crop."""
     found = [run.artifact(("ingest",), "left_out").table()]
     parts = zip(
-        _of_all_shards(run, "crop", "boxes").parts(), run.artifact(("ingest",), "frames").parts(["path"]), strict=True
+        of_all_shards(run, "crop", "boxes").parts(), run.artifact(("ingest",), "frames").parts(["path"]), strict=True
     )
     for boxes, files in parts:
         refused = boxes.join(files)[boxes["status"] != OK]
@@ -84,9 +83,9 @@ def _make_anonymous(run: Run, folder: Path) -> None:
         return
     split = run.artifact(("split",), "split").table()
     training = split[may_learn_from(split["part"])].merge(run.artifact(("ingest",), "embryos").table())
-    frames = copies.usable(_of_all_shards(run, "crop", "boxes"), [])
+    frames = copies.usable(of_all_shards(run, "crop", "boxes"), [])
     frames = copies.sample(frames[frames["embryo"].isin(training["embryo"])], seen.MAX_PICTURES)
-    pictures, key = copies.read_sketches(_of_all_shards(run, "normalize", "sketches"), frames), own_key()
+    pictures, key = copies.read_sketches(of_all_shards(run, "normalize", "sketches"), frames), own_key()
     exported = cache(lambda entries: json.dumps(seen.for_export(list(entries), training, pictures, key)))
     for path, entries in lists.items():
         path.write_text(exported(tuple(entries)), "utf-8")
@@ -95,6 +94,10 @@ def _make_anonymous(run: Run, folder: Path) -> None:
 def _write(run: Run, folder: Path) -> None:
     for output in RESULTS:
         _copy(run.artifact(("evaluate",), output), folder)
+    if (figures := run.artifact(("evaluate",), "figures")).files:
+        _copy(figures, folder / "figures")
+    if run.artifact(("evaluate",), "leading").files:  # a run of an earlier release has none
+        (folder / ERRORS_PAGE).write_text(errors_page(run), "utf-8")
     split = run.artifact(("split",), "split").table()
     split = split[["embryo", "patient", "part"]].assign(group=group_names(split))
     (folder / "split.csv").write_text(as_csv(split), "utf-8")

@@ -1,0 +1,1 @@
+"""`embryoflow compare`: evaluates anyone's predictions, and sets runs side by side."""
