@@ -53,7 +53,7 @@ def _agree(rows: pd.DataFrame) -> bool:
 def model_names(rows: pd.DataFrame, kind: str, cards: Cards) -> Names:
     """Puts its input's label before each model, except a baseline or outside score on which the inputs agree."""
     given = {name for card in cards.values() for name in (*card.outside, *card.without_picture)}
-    names = {}
+    names: dict[tuple[str, str], str] = {}
     for model, own in rows.groupby("model", sort=False):
         hours = {card.given_at[model] for card in cards.values() if model in card.given_at}
         shared = model in (*given, *REPORTINGS[kind].baseline_names) and len(hours) <= 1 and _agree(own)
@@ -77,13 +77,16 @@ def joint_card(rows: pd.DataFrame, kind: str, cards: Cards, names: Names) -> Rep
     alike = {key: value for key, value in first.items() if all(other[key] == value for other in others)}
 
     def listed(key: str, *more: str) -> tuple[str, ...]:
-        models = {*more, *(model for card in cards.values() for model in getattr(card, key))}
-        return tuple(dict.fromkeys(name for (_, model), name in names.items() if model in models))
+        """An input that describes nothing is taken to mean by a model's name what the others do."""
+        own = {label: {*more, *getattr(card, key)} for label, card in cards.items()}
+        anyones = set(more).union(*own.values())
+        return tuple(dict.fromkeys(name for (label, model), name in names.items() if model in own.get(label, anyones)))
 
     def renamed(label: str, by_model: Mapping[str, float]) -> dict[str, float]:
         return {names[label, model]: value for model, value in by_model.items() if (label, model) in names}
 
-    given_at, exportable = {}, {}
+    given_at: dict[str, float] = {}
+    exportable: dict[str, float] = {}
     for label, card in cards.items():
         given_at |= renamed(label, card.given_at)
         exportable |= renamed(label, card.exportable)

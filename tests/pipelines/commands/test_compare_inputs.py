@@ -192,3 +192,8 @@ def test_folders_of_format_1_keep_their_kinds_and_figures(tmp_path):
     assert not [note for task in tasks.values() for note in task.notes]
     stored = pd.read_parquet(paths[0] / "predictions.parquet").query("task == 'stage' and model == 'mae'")
     assert tasks["stage"].predictions.query("model == 'b: mae'")["prediction"].tolist() == stored["prediction"].tolist()
+
+
+def test_a_model_is_no_baseline_for_sharing_its_name_with_another_runs(tmp_path):
+    first = export(tmp_path / "a", predictions(), without_picture=("m",))
+    assert joined(first, export(tmp_path / "b", predictions(seed=1))).card.without_picture == ("a: m",)

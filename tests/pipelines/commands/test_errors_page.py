@@ -41,10 +41,20 @@ def test_the_worst_are_real_errors_and_few_of_one_embryo(card, rows, expected):
 @pytest.mark.parametrize(
     ("task", "row", "label", "answer"),
     [
-        ({"kind": "binary", "positive": "EUP", "negative": ["ANU", "CxA"]}, {}, "EUP", "ANU or CxA; 20% for EUP"),
-        ({"kind": "ordinal", "classes": list("ABC")}, {"probabilities": [0.8, 0.1, 0.1]}, "B", "A; 10% for B"),
+        (
+            {"kind": "binary", "positive": "EUP", "negative": ["ANU", "CxA"]},
+            {},
+            "EUP",
+            "ANU or CxA (20% chance of the label)",
+        ),
+        (
+            {"kind": "ordinal", "classes": list("ABC")},
+            {"probabilities": [0.8, 0.1, 0.1]},
+            "B",
+            "A (10% chance of the label)",
+        ),
         ({"kind": "regression", "values": {"poor": 0, "good": 1}}, {}, "1", "0.2, nearest to poor"),
-        (None, {"group": "KIDp", "below": 0.05}, "implanted", "a score above 5% of the others"),
+        (None, {"group": "KIDp", "below": 0.05}, "implanted", "a score higher than 5% of the others"),
     ],
 )
 def test_labels_and_answers_are_in_the_clinics_words(task, row, label, answer):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ MAX_PICTURED_SETS = 50  # of a task. Further ones are listed without pictures
 
 class Case(NamedTuple):
     embryo: str
-    where: str  # its part, and its hour
+    where: str  # its cohort, part and hour
     label: str
     cells: list[str]  # the sheet's own text, and where that stands
     answer: str
@@ -91,38 +92,39 @@ class Sources:
             mask=[row["masks"][names.index(row["group"])] if names else None for _, row in rows.iterrows()]
         )
 
-    def cases(self, name: str, rows: pd.DataFrame, samples: pd.DataFrame, with_pictures: np.ndarray) -> list[Case]:
-        words, found = Words.of((self.settings.tasks | self.settings.rounds)[name]), []
-        cells = self.labels[self.labels["column"].isin(words.columns) & self.labels["embryo"].isin(rows["embryo"])]
-        rows = self.pictured(
-            name, rows.assign(part=rows["part"].mask(may_learn_from(rows["part"]), "training")), samples
-        )
-        for (_, row), shown in zip(rows.iterrows(), with_pictures, strict=True):
-            frames = np.asarray(row["frames"])
-            frames = frames[np.linspace(0, len(frames) - 1, min(len(frames), MAX_PICTURES)).astype(int)]
-            pictures = [*self.crops.frames(frames), *filter(None, [row["mask"]])] if shown else []
-            own = cells[cells["embryo"] == row["embryo"]]
-            typed = [
-                f'{column}: "{value}" in {origin}'
-                for column, value, origin in own[["column", "value", "origin"]].to_numpy()
-            ]
-            where = row["part"] if pd.isna(row["hours"]) else f"{row['part']}, {row['hours']:.0f} h"
-            answer = words.answer(row) if "prediction" in row else ""
-            found.append(Case(row["embryo"], where, words.label(row), typed, answer, pictures))
-        return found
+    def pictures(self, row: pd.Series) -> list[bytes]:
+        frames = np.asarray(row["frames"])
+        spread = np.linspace(0, len(frames) - 1, min(len(frames), MAX_PICTURES)).astype(int)
+        return [*self.crops.frames(frames[spread]), *filter(None, [row["mask"]])]
+
+    def cases(self, name: str, rows: pd.DataFrame, samples: pd.DataFrame) -> list[Case]:
+        """Describes each row, and reads the pictures of those that are `shown`."""
+        if rows.empty:
+            return []
+        words = Words.of(self.settings.tasks.get(name) or self.settings.rounds[name])
+        labels = self.labels[self.labels["embryo"].isin(rows["embryo"])]
+        rows = self.pictured(name, rows, samples)
+        rows["where"] = rows["part"].mask(may_learn_from(rows["part"]), "training")
+        if samples["cohort"].nunique() > 1:  # whose sheets may have one name
+            rows["where"] = rows["cohort"] + ", " + rows["where"]
+        return [
+            Case(
+                row["embryo"],
+                row["where"] if pd.isna(row["hours"]) else f"{row['where']}, {row['hours']:.0f} h",
+                words.label(row),
+                words.cells(row, labels),
+                words.answer(row) if "prediction" in row else "",
+                self.pictures(row) if row["shown"] else [],
+            )
+            for _, row in rows.iterrows()
+        ]
 
 
 def task_cases(sources: Sources, name: str, card: ReportedTask, leading: pd.DataFrame) -> TaskCases:
     samples = sources.samples(name)
     judged = suspects.of_own_pictures(suspects.judged(leading, card), sources.settings.tasks.get(name))
-    worst, sets = suspects.worst(judged), suspects.disputed_sets(samples, sources.copies)
-    errors = sources.cases(name, worst, samples, np.ones(len(worst), bool)) if len(worst) else []
-    copies: list[list[Case]] = [[] for _ in sets]
-    if sets:
-        places = np.repeat(np.arange(len(sets)), [len(alike) for alike in sets])
-        for place, case in zip(
-            places, sources.cases(name, pd.concat(sets), samples, places < MAX_PICTURED_SETS), strict=True
-        ):
-            copies[place].append(case)
-    model = next(iter(leading["model"]), "")
-    return TaskCases(name, model, len(judged), int(judged["wrong"].sum()), errors, copies)
+    worst = sources.cases(name, suspects.worst(judged).assign(shown=True), samples)
+    disputed = suspects.disputed(samples, sources.copies)
+    cases = iter(sources.cases(name, disputed.assign(shown=disputed["set"] < MAX_PICTURED_SETS), samples))
+    copies = [list(islice(cases, size)) for size in disputed.groupby("set").size()]
+    return TaskCases(name, next(iter(leading["model"]), ""), len(judged), int(judged["wrong"].sum()), worst, copies)

@@ -12,8 +12,8 @@ WORST = 12
 OF_ONE_EMBRYO = 2  # samples among those
 
 
-def answered_class(rows: pd.DataFrame, classes: int) -> pd.Series:
-    return rows["prediction"].round().clip(0, classes - 1).astype(int)
+def answered_class(prediction: pd.Series | float, classes: int) -> np.ndarray:
+    return np.asarray(prediction).round().clip(0, classes - 1)
 
 
 def judged(leading: pd.DataFrame, card: ReportedTask) -> pd.DataFrame:
@@ -28,7 +28,7 @@ def judged(leading: pd.DataFrame, card: ReportedTask) -> pd.DataFrame:
         return rows.assign(error=0.0, wrong=False, below=0.0)
     error, target = np.asarray(reporting.error(rows)), rows["target"]
     if card.stages:
-        wrong = answered_class(rows, len(card.stages)) != target
+        wrong = answered_class(rows["prediction"], len(card.stages)) != target
     else:
         wrong = error > 0.5 * (1 if (target % 1 == 0).all() else target.std())
     return rows.assign(error=error, wrong=wrong, below=(rows["prediction"].rank(method="min") - 1) / len(rows))
@@ -40,16 +40,17 @@ def of_own_pictures(rows: pd.DataFrame, task: Task | None) -> pd.DataFrame:
 
 
 def worst(rows: pd.DataFrame) -> pd.DataFrame:
-    wrong = rows[rows["wrong"]].sort_values(["error", "embryo"], ascending=[False, True], kind="stable")
+    wrong = rows[rows["wrong"]].assign(gap=lambda it: (it["prediction"] - it["target"]).abs())
+    wrong = wrong.sort_values(["error", "gap"], ascending=False, kind="stable")
     return wrong.groupby("embryo").head(OF_ONE_EMBRYO).head(WORST)
 
 
-def disputed_sets(samples: pd.DataFrame, copies: pd.DataFrame) -> list[pd.DataFrame]:
-    """Returns for each set of copies whose labels differ a row for each embryo, at a sample where they do."""
+def disputed(samples: pd.DataFrame, copies: pd.DataFrame) -> pd.DataFrame:
+    """Returns the copies whose labels differ, each at one sample where they do, in the order of their `set`."""
     embryos = Selected(samples={"": samples}).disputed(copies).get("", [])
     rows = samples[samples["embryo"].isin(embryos)].dropna(subset="target").merge(copies)
-    sets = []
-    for _, alike in rows.groupby("original"):
-        by_sample = (own for _, own in alike.groupby("sample", dropna=False))
-        sets.append(max(by_sample, key=lambda own: own["target"].nunique()))
-    return sets
+    sets = [
+        max((own for _, own in alike.groupby("sample", dropna=False)), key=lambda own: own["target"].nunique())
+        for _, alike in rows.groupby("original")
+    ]
+    return pd.concat([alike.assign(set=number) for number, alike in enumerate(sets or [rows])])

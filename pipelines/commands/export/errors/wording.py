@@ -5,6 +5,7 @@ from typing import Self
 
 import pandas as pd
 
+from embryoflow.pipelines.commands.export.errors.suspects import answered_class
 from embryoflow.shared.tasks.labelled import LabelledTask
 from embryoflow.shared.tasks.outcomes import KIDN, KIDP, Outcomes
 from embryoflow.shared.tasks.task import Task
@@ -22,7 +23,7 @@ class Words:
     @classmethod
     def of(cls, task: Task | Outcomes) -> Self:
         if isinstance(task, Outcomes):
-            columns = (task.kid and task.kid.column, task.transferred, task.sacs)
+            columns = (task.kid.column,) if task.kid else (task.transferred, task.sacs)
             return cls(tuple(filter(None, columns)), is_score=True)
         if not isinstance(task, LabelledTask):
             return cls(classes=task.class_names, is_score=not task.has_target)
@@ -39,18 +40,23 @@ class Words:
             return OUTCOMES.get(row["group"], "one embryo")
         return self.classes[int(row["target"])] if self.classes else f"{row['target']:g}"
 
+    def cells(self, row: pd.Series, labels: pd.DataFrame) -> list[str]:
+        """Quotes the sheet's cells behind a label. A stage's is the time in the column of its name, if there is one."""
+        own = labels[(labels["embryo"] == row["embryo"]) & labels["column"].isin(self.columns or [self.label(row)])]
+        return [f'{cell.column}: "{cell.value}" in {cell.origin}' for cell in own.itertuples()]
+
     def answer(self, row: pd.Series) -> str:
         prediction, target = row["prediction"], row["target"]
         if pd.notna(row["overlap"]):
             return f"{prediction:,.0f} pixels, {row['overlap']:,.0f} of them in that mask"
         if self.is_score:
-            return f"a score above {row['below']:.0%} of the others"
+            return f"a score higher than {row['below']:.0%} of the others"
         if self.classes:
-            answer = self.classes[min(max(round(prediction), 0), len(self.classes) - 1)]
+            answer = self.classes[int(answered_class(prediction, len(self.classes)))]
             if pd.api.types.is_list_like(row["probabilities"]):
-                return f"{answer}; {row['probabilities'][int(target)]:.0%} for {self.label(row)}"
+                return f"{answer} ({row['probabilities'][int(target)]:.0%} chance of the label)"
             if len(self.classes) == 2 and self.columns:  # the prediction is the second's probability
-                return f"{answer}; {1 - abs(prediction - target):.0%} for {self.label(row)}"
+                return f"{answer} ({1 - abs(prediction - target):.0%} chance of the label)"
             return answer
         number = f"{prediction:z,.0f}" if abs(prediction) >= 100 else f"{prediction:z.3g}"
         if self.values:
