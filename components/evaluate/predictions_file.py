@@ -26,12 +26,14 @@ def subgroup_columns(names: Iterable[str]) -> list[str]:
 
 
 def one_spelling(values: pd.Series) -> pd.Series:
-    """Writes a subgroup column's values as they first occur, whatever their case or spacing."""
+    """Writes a subgroup column's numbers plainly, and its words as they first occur, whatever their case or spacing."""
     keys = {text: comparable(text) for text in values.dropna().unique()}
     words = {key for key in keys.values() if isinstance(key, str)}
-    blank = MISSING if words <= MISSING else {""}  # among words, "none" may be an answer
-    first = {key: " ".join(text.split()) for text, key in reversed(keys.items()) if key not in blank}
-    return values.map({text: first.get(key) for text, key in keys.items()}).astype("str")
+    if words <= MISSING:  # among other words, "none" may be an answer
+        spelt = {key: sheets.text_of(key) for key in keys.values() if key not in words}
+    else:
+        spelt = {key: " ".join(text.split()) for text, key in reversed(keys.items())}
+    return values.map({text: spelt.get(key) for text, key in keys.items()}).astype("str")
 
 
 def refuse_free_text(rows: pd.DataFrame, where: str) -> None:

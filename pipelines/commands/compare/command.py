@@ -24,7 +24,7 @@ def compare(
     from embryoflow.components.evaluate.report.task_section import task_section
     from embryoflow.components.evaluate.stats.results import evaluate_task
     from embryoflow.pipelines.commands.compare.inputs import read_inputs
-    from embryoflow.pipelines.commands.compare.tasks import tasks_of
+    from embryoflow.pipelines.commands.compare.tasks import notes_of, tasks_of
 
     paths = [Path(predictions)] if isinstance(predictions, Path | str) else [Path(path) for path in predictions]
     output = Path(output)
@@ -32,7 +32,7 @@ def compare(
         raise EmbryoflowError(f"The comparison would replace the results in {output}. Choose another folder.")
     inputs = read_inputs(paths, encoding)
     tasks = tasks_of(inputs, kind)
-    notes = [f"{name}: {note}" for name, task in tasks.items() for note in task.notes]
+    notes = notes_of(tasks)
     for note in notes:
         logging.getLogger("embryoflow").warning("%s", note)
     results = [evaluate_task(name, it.card, it.predictions, resamples, it.curves) for name, it in tasks.items()]

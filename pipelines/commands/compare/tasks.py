@@ -44,7 +44,7 @@ def _task(task: str, inputs: Sequence[Input], told: str | None) -> ComparedTask:
     described = {it.label: it.cards[task] for it in inputs if task in it.cards}
     labels, notes = rows["input"].unique(), []
     if len(labels) < len(inputs):
-        notes.append(f"This task is only in {some(labels)}.")
+        notes.append(f"Only in {some(labels)}.")
     if len(labels) > 1:
         cards.refuse_other_tasks(task, rows, described, told)
         rows = _joined(task, rows, notes)
@@ -77,3 +77,9 @@ def tasks_of(inputs: Sequence[Input], told: str | None) -> dict[str, ComparedTas
             tasks[name] = _task(name, inputs, told)
     problems.raise_any()
     return tasks
+
+
+def notes_of(tasks: dict[str, ComparedTask]) -> list[str]:
+    """Returns each note once, after the tasks that it is true of."""
+    notes = dict.fromkeys(note for task in tasks.values() for note in task.notes)
+    return [f"{', '.join(name for name in tasks if note in tasks[name].notes)}: {note}" for note in notes]

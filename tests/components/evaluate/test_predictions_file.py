@@ -40,7 +40,7 @@ def test_a_row_without_a_patient_is_refused(tmp_path):
 
 
 def test_subgroups_are_text_with_one_spelling_and_one_value_a_sample(tmp_path):
-    rows = ["t,m,0,1,a,1,0.5,,Day 5,21.5", "t,m,0,2,b,1,0.5,,day  5,NA", "t,m,0,3,c,1,0.5,,,30", "t,n,0,1,a,1,0.5,,,"]
+    rows = ["t,m,0,1,a,1,0.5,,Day 5,21.5", "t,m,0,2,b,1,0.5,,day  5,NA", "t,m,0,3,c,1,0.5,,,30.0", "t,n,0,1,a,1,0.5,,,"]
     table = read(tmp_path, *rows, header=f"{HEADER},Subgroup Biopsy day,subgroup BMI")
     table = table.filter(like="subgroup").fillna("blank")
     assert table["subgroup Biopsy day"].tolist() == ["Day 5", "Day 5", "blank", "Day 5"]
