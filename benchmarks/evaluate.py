@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from embryoflow.components.evaluate.spec import ReportedTask
-from embryoflow.components.evaluate.stats.results import evaluate_task
+from embryoflow.components.evaluate.stats.evaluation import evaluate_task
 from embryoflow.pipelines import api
 from embryoflow.shared.data.tables import PREDICTIONS
 

@@ -18,7 +18,7 @@ import cv2
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.evaluate.stats.results import chosen_round
+from embryoflow.components.evaluate.stats.choice import chosen_round
 from embryoflow.components.select.outcomes import groups
 from embryoflow.components.toy.clinic import Embryo, cohort, fates
 from embryoflow.components.toy.run import scene_of

@@ -19,7 +19,7 @@ from embryoflow.pipelines.config.site import Site, load_site
 from embryoflow.pipelines.engine import pruning
 from embryoflow.pipelines.engine.cache import cached_steps, record_cached
 from embryoflow.pipelines.engine.console import RunConsole
-from embryoflow.pipelines.engine.planning import kept_steps, plan_rerun, plan_with, recipe_of
+from embryoflow.pipelines.engine.planning import as_they_ran, kept_steps, plan_rerun, plan_with, recipe_of
 from embryoflow.pipelines.engine.pruning import Pruning
 from embryoflow.pipelines.engine.runs import Plan, Run
 from embryoflow.pipelines.engine.starting_weights import find_weights
@@ -146,7 +146,8 @@ def rerun(
     recipe = recipe_of(parent, overrides)
     place.runner.require_visible(recipe.outside_paths, place)
     plan = plan_rerun(parent, recipe, place.resources, step, downstream)
-    child = _create_run(plan, kept_steps(parent, plan, step), place)
+    kept = kept_steps(parent, plan, step)
+    child = _create_run(as_they_ran(parent, plan, kept), kept, place)
     place.runner.finish(child, place, RunConsole(child, quiet))
     done = child.finished()
     cached = cached_steps(plan.nodes, child.plan, child.store, done)

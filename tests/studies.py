@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import expit, logit, ndtri
 
 from embryoflow.components.evaluate.spec import ReportedTask
-from embryoflow.components.evaluate.stats.results import evaluate_task
+from embryoflow.components.evaluate.stats.evaluation import evaluate_task
 
 PATIENTS = 40_000
 

@@ -12,8 +12,8 @@ from embryoflow.components.evaluate.report.page import Section
 from embryoflow.components.evaluate.report.participants import flow
 from embryoflow.components.evaluate.report.task_section import task_section
 from embryoflow.components.evaluate.spec import EvaluateSettings
+from embryoflow.components.evaluate.stats.evaluation import evaluate_task
 from embryoflow.components.evaluate.stats.result import Result
-from embryoflow.components.evaluate.stats.results import evaluate_task
 from embryoflow.shared.data import tables
 from embryoflow.shared.step import Step
 
@@ -39,6 +39,10 @@ def _section(step: Step[EvaluateSettings], result: Result) -> Section:
     return section
 
 
+def _leading_rows(result: Result) -> pd.DataFrame:
+    return result.predictions[result.predictions["model"] == result.leading(result.cohorts[0])]
+
+
 def _write_rows(step: Step[EvaluateSettings], name: str, found: list[pd.DataFrame]) -> None:
     if found:
         rows = pd.concat(found, ignore_index=True)
@@ -52,22 +56,20 @@ def run(step: Step[EvaluateSettings]) -> None:
         predictions.append(_with_subgroups(step, task, _concatenated(step, f"predictions/{task}")))
         curves.append(_concatenated(step, f"curves/{task}"))
         results.append(evaluate_task(task, card, predictions[-1], settings.resamples, curves[-1]))
-    sections = [
-        *(_section(step, result) for result in results),
+    sections = [_section(step, result) for result in results]
+    appendix = [
         study_sections.data_section(step),
         study_sections.crop_section(step),
         *study_sections.pretraining_sections(step),
         study_sections.settings_section(step),
     ]
     study = [study_sections.size_of_study(step), *settings.methods]
-    for name, text in result_files(settings, results, sections, step.run, study).items():
+    for name, text in result_files(settings, results, sections, step.run, study, appendix).items():
         step.write(name, text)
     step.write("headline.json", headline(results).to_json(orient="split", index=False))
     step.write("tasks.json", settings.model_dump_json(exclude={"recipe"}, indent=2))
     step.write("chosen.json", json.dumps({it.task: it.chosen for it in results if it.card.exportable}))
     _write_rows(step, "predictions", predictions)
     _write_rows(step, "curves", [rows for rows in curves if rows is not None])
-    _write_rows(
-        step, "leading", [it.predictions[it.predictions["model"] == it.leading(it.cohorts[0])] for it in results]
-    )
+    _write_rows(step, "leading", [_leading_rows(result) for result in results if result.cohorts])
     step.counts["tasks"] = len(results)

@@ -1,6 +1,6 @@
 """From a recipe to the plan of a run, or of a rerun."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -81,3 +81,8 @@ def kept_steps(parent: Run, plan: Plan, step: str) -> dict[str, Manifest]:
             why = "is changed by --set" if node.name in changed else f"did not finish in run {parent.id}"
             raise EmbryoflowError(f"{step} cannot run alone: {node.name} {why}. Use `embryoflow run`.")
     return kept
+
+
+def as_they_ran(parent: Run, plan: Plan, kept: Container[str]) -> Plan:
+    """Gives the kept steps the settings that made them, since an earlier release may have had other defaults."""
+    return plan.model_copy(update={"nodes": [parent.node(it.name) if it.name in kept else it for it in plan.nodes]})

@@ -56,8 +56,6 @@ class Reporting:
     error: Callable[[pd.DataFrame], ArrayLike] = absolute_error  # how wrong each of one model's rows is
     ranks_cycles: bool = False  # whether the order within a cycle means anything
     order: Callable[[pd.DataFrame], ArrayLike] = lambda rows: rows["prediction"]  # of one model's rows, for that
-    # How wrong each of one model's rows is, for the page of worst errors.
-    error: Callable[[pd.DataFrame], ArrayLike] = lambda rows: (rows["prediction"] - rows["target"]).abs()
     headline_rows: Callable[[pd.DataFrame], pd.DataFrame] = lambda rows: rows.dropna(subset="target")
     # From a cohort's rows to named sets of them, beside those by clinic, age and band.
     subgroups: Callable[[pd.DataFrame], Iterable[tuple[str, pd.DataFrame]]] = lambda rows: ()

@@ -28,10 +28,9 @@ def test_every_component_runs(demo):
 
 
 @pytest.mark.parametrize(
-    ("task", "metric", "floor", "sign"),
+    ("task", "metric", "baseline", "sign"),
     [
         ("ploidy", "auroc", "chance", 1),
-        ("ploidy_video_age", "auroc", "chance", 1),
         ("trophectoderm", "qwk", "the median", 1),
         ("quality", "mae", "the median", -1),
         ("blastulation", "mae", "the median", -1),
@@ -39,13 +38,19 @@ def test_every_component_runs(demo):
         ("witnessing", "f1", "matching every pair", 1),
     ],
 )
-def test_the_planted_signal_is_found(results, task, metric, floor, sign):
+def test_the_planted_signal_is_found(results, task, metric, baseline, sign):
     pairs = pd.read_csv(results / "comparisons.csv").query(
-        "task == @task and metric == @metric and model_b == @floor and subgroup == 'all'"
+        "task == @task and metric == @metric and model_b == @baseline and subgroup == 'all'"
     )
     assert len(pairs) > 0
     assert (sign * pairs["difference"] > 0).all()
     assert (pairs["p_bootstrap"] < 0.05).all()
+
+
+def test_a_task_with_few_negatives_finds_its_signal_but_gets_no_interval(results):
+    row = overall(results).loc["ploidy_video_age", "mae", "auroc"]
+    assert row["value"] > 0.85
+    assert row["note"].startswith("an interval needs 10 patients")
 
 
 def test_components_and_rounds_find_their_signal_too(results):
@@ -64,7 +69,7 @@ def test_every_round_tells_kidp_from_kidn(results):
 def test_the_round_that_the_report_leads_with_is_exported_as_the_best(results):
     card = (results / "models/implantation/best/README.md").read_text()
     name = re.match(r"# implantation: (mae (ridge|B|D|F))\n", card)[1]
-    assert f"{name}, chosen on validation" in (results / "report.html").read_text()
+    assert f"“{name}” was chosen on validation" in (results / "report.html").read_text()
     original = results / "models/implantation" / name.replace(" ", "-")
     for file in ("fold0.safetensors", "scoring.json"):
         assert (original / file).read_bytes() == (results / "models/implantation/best" / file).read_bytes()

@@ -4,6 +4,7 @@
 model's scores for both toy clinics. Never make it again.
 """
 
+import json
 import tarfile
 from pathlib import Path
 
@@ -77,6 +78,8 @@ def test_a_released_run_can_be_rerun_and_its_recipe_run_again_in_the_same_parts(
     site, (run,) = site_of(released), api.runs(site_of(released))
     for step in ("crop", "select", "finetune-quality", "evaluate"):
         assert api.rerun(run.id, step, site, quiet=True).manifest(step.replace("quality", "quality-pooled"))
+    evaluated = api.export("last", released / "evaluated", site).parent
+    assert json.loads((evaluated / "models/implantation/best/scoring.json").read_text())["smoothing"]["alpha"] == 0.05
     (export,) = released.glob("store/steps/toy/*/*/export")  # today's toy draws other embryos
     recipe = write(released / "again.toml", (released / "study.toml").read_text().replace('"toy:', f'"{export}/'))
     again = run_in_process(recipe, site, ["toy.patients=1"], until="split")

@@ -40,7 +40,7 @@ def _headline_rows(result: Result, cohort: str) -> Iterator[list[str]]:
         )
         baseline, answer = "", ""
         if verdict:
-            baseline = f"{verdict.overall.name} {format_number(overall['value'][verdict.overall.name])}"
+            baseline = f"{verdict.overall.name} {format_number(verdict.overall['value_b'])}"
             answer = _answer(verdict)
         figures = [with_interval(row), counted(row), in_common, baseline, answer]
         yield [result.task, cohort, model, capitalized(metric.title), *figures]
@@ -71,8 +71,9 @@ def result_files(
     sections: list[Section],
     run: str = "",
     study: Sequence[str] = (),
+    appendix: Sequence[Section] = (),
 ) -> dict[str, str]:
-    """`study` holds the sentences on data and training for the methods, which follow the last task."""
+    """`study` holds the sentences on data and training for the methods, which come before the `appendix`."""
     note = (
         "Each result is of the exported model, and each task's first row is the model to use. The baseline is the "
         "strongest that uses no picture. To beat it, a model must do so within clinics and subgroups too."
@@ -81,7 +82,7 @@ def result_files(
         [(it.task, it.card.question, findings.finding(it, cohort)) for it in results for cohort in it.cohorts],
         [Table("Every model", headline(results), note=note), methods.glossary(results)],
     )
-    sections = [*sections[: len(results)], methods.methods_section(settings, results, study), *sections[len(results) :]]
+    sections = [*sections, methods.methods_section(settings, results, study), *appendix]
     metrics = pd.concat([it.metrics for it in results] or [pd.DataFrame(columns=METRIC_COLUMNS)])
     comparisons = pd.concat([it.comparisons for it in results] or [pd.DataFrame(columns=COMPARISON_COLUMNS)])
     return {

@@ -11,7 +11,7 @@ from embryoflow.components.evaluate.report.wording import (
     with_interval,
 )
 from embryoflow.components.evaluate.spec import ROUNDS
-from embryoflow.components.evaluate.stats.cohorts import ALL, DAY_THREE, MAIN_CONTRAST, SHARED, on_day_three
+from embryoflow.components.evaluate.stats.cohorts import ALL, DAY_THREE, MAIN_CONTRAST, SHARED, WITHIN, on_day_three
 from embryoflow.components.evaluate.stats.intervals import LEVEL
 from embryoflow.components.evaluate.stats.result import Result, Verdict, is_ahead
 from embryoflow.shared.evaluation.baselines import of_covariates
@@ -55,7 +55,7 @@ def _against_baseline(result: Result, cohort: str, model: str, verdict: Verdict 
     if verdict is None:
         return ""
     name = verdict.overall.name
-    baseline = f"{name} ({format_number(result.overall(cohort)['value'][name])})"
+    baseline = f"{name} ({format_number(verdict.overall['value_b'])})"
     baseline = f"the strongest baseline without a picture, {baseline}" if len(result.baselines) > 1 else baseline
     if not verdict.is_tested:
         untested = verdict.overall if pd.isna(verdict.overall["p_bootstrap"]) else verdict.within
@@ -74,18 +74,23 @@ def _against_baseline(result: Result, cohort: str, model: str, verdict: Verdict 
     return f"It is not shown to beat {baseline}, since within subgroups its lead could be luck."
 
 
+def _holds_within(result: Result, cohort: str, model: str) -> bool:
+    """Tells whether three quarters of the headline's lead over the constant baseline are left within subgroups."""
+    overall, within = (result.against(cohort, model, it)["gain"].get(result.baselines[0], 0) for it in (ALL, WITHIN))
+    return within >= 0.75 * overall
+
+
 def _from_the_mix(result: Result, cohort: str, model: str, verdict: Verdict | None) -> str:
     """Says so where a subgroup alone gives half the lead over the constant baseline, or the lead ends within them."""
     pairs = result.against(cohort, model)
-    if (
-        not verdict
-        or result.baselines[0] not in pairs.index
-        or not is_ahead(constant := pairs.loc[result.baselines[0]])
-    ):
+    if not verdict or result.baselines[0] not in pairs.index:
+        return ""
+    constant = pairs.loc[result.baselines[0]]
+    if not is_ahead(constant) or (verdict.is_better and _holds_within(result, cohort, model)):
         return ""
     divisions = [it for it in result.divisions_of(cohort) if it.baseline in pairs.index]
     if telling := [it for it in divisions if pairs["gain"][it.baseline] <= constant["gain"] / 2]:
-        alone = [f"{it.baseline} gives {format_number(result.overall(cohort)['value'][it.baseline])}" for it in telling]
+        alone = [f"{it.baseline} gives {format_number(pairs['value_b'][it.baseline])}" for it in telling]
         return f"Much of that figure can come from the mix of {listed([it.name for it in telling])}: {listed(alone)}."
     if divisions and is_ahead(verdict.overall) and not verdict.is_better:
         return f"That figure may come from the mix of {listed([it.name for it in divisions])}."

@@ -11,6 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from embryoflow.shared.evaluation.reporting import Chart
 
 DISCLAIMER = "embryoflow is research software, not a medical device."
+IMAGE_TYPES = {b"<": "svg+xml", b"\xff": "jpeg", b"\x89": "png"}  # by a file's first byte
 
 
 @dataclass(frozen=True)
@@ -38,24 +39,21 @@ class Summary:
 
 
 def _data_url(image: bytes) -> str:
-    return f"data:image/{'svg+xml' if image.startswith(b'<') else 'jpeg'};base64,{b64encode(image).decode()}"
+    return f"data:image/{IMAGE_TYPES[image[:1]]};base64,{b64encode(image).decode()}"
 
 
-def render(title: str, run: str, synthetic: bool, summary: Summary, sections: list[Section]) -> str:
+def filled(template: Path, **values: object) -> str:
+    """Renders a page, in which users' text stays text and pictures are part of the file."""
     templates = Environment(
-        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=FileSystemLoader(template.parent),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return templates.get_template("report.html").render(
-        title=title,
-        synthetic=synthetic,
-        run=run,
-        today=datetime.now(UTC),
-        summary=summary,
-        sections=sections,
-        disclaimer=DISCLAIMER,
-        data_url=_data_url,
-    )
+    return templates.get_template(template.name).render(disclaimer=DISCLAIMER, data_url=_data_url, **values)
+
+
+def render(title: str, run: str, synthetic: bool, summary: Summary, sections: list[Section]) -> str:
+    template, today = Path(__file__).parent / "templates/report.html", datetime.now(UTC)
+    return filled(template, title=title, run=run, today=today, synthetic=synthetic, summary=summary, sections=sections)

@@ -31,7 +31,7 @@ def cohorts(predictions: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     if (predictions["part"] == TEST).any():
         yield TEST, predictions[predictions["part"] == TEST]
     external = predictions[predictions["part"] == EXTERNAL]
-    yield from external.groupby(external["cohort"].fillna(EXTERNAL).replace(TEST, f"{TEST} ({EXTERNAL})"))
+    yield from external.groupby(external["cohort"].astype("str").fillna(EXTERNAL).replace(TEST, f"{TEST} ({EXTERNAL})"))
 
 
 def in_cohort(predictions: pd.DataFrame, cohort: str) -> pd.DataFrame:

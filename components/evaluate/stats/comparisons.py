@@ -15,7 +15,7 @@ from embryoflow.shared.evaluation.metrics import Metric
 
 COMPARISON_COLUMNS = [
     *("task", "cohort", "subgroup", "metric", "model_a", "model_b", "difference", "low", "high"),
-    *("p_bootstrap", "p_anova", "p_tukey", "p_delong", "n", "note", "events", "family"),
+    *("p_bootstrap", "p_anova", "p_tukey", "p_delong", "n", "note", "events", "family", "value_a", "value_b"),
 ]
 IN_COMMON = "compared on the samples that both scored"
 Row = dict[str, object]
@@ -73,7 +73,7 @@ def compare_models(
         for metric in metrics:
             first, second = (on_fewer.get((a, b), estimates)[metric][model] for model in (a, b))
             row: Row = {"metric": metric, "model_a": a, "model_b": b, "n": both.sum(), "events": target[both].sum()}
-            row |= intervals.difference(first, second)._asdict()
+            row |= intervals.difference(first, second)._asdict() | {"value_a": first.value, "value_b": second.value}
             row |= fold_tests[metric].get((a, b), {}) if np.array_equal(scored[a], scored[b]) else {"note": IN_COMMON}
             if pd.isna(row["difference"]):
                 row["note"] = f"undefined: {metrics[metric].undefined}"

@@ -94,6 +94,7 @@ def joint_card(rows: pd.DataFrame, kind: str, cards: Cards, names: Names) -> Rep
     joint = {
         "stages": next((card.stages for card in cards.values() if card.stages), ()),
         "without_picture": tuple(name for name in listed("without_picture", *baselines) if name not in baselines),
+        "networks": {f"{label}: {name}": it for label, card in cards.items() for name, it in card.networks.items()},
         "outside": listed("outside"),
         "embryologists": listed("embryologists"),
         "given_at": given_at,

@@ -22,7 +22,7 @@ def compare(
     from embryoflow.components.evaluate.report import files
     from embryoflow.components.evaluate.report.page import Section
     from embryoflow.components.evaluate.report.task_section import task_section
-    from embryoflow.components.evaluate.stats.results import evaluate_task
+    from embryoflow.components.evaluate.stats.evaluation import evaluate_task
     from embryoflow.pipelines.commands.compare.inputs import read_inputs
     from embryoflow.pipelines.commands.compare.tasks import notes_of, tasks_of
 

@@ -10,7 +10,7 @@ from embryoflow.components.evaluate.report.wording import format_number, format_
 from embryoflow.components.evaluate.spec import ReportedTask
 from embryoflow.components.evaluate.stats import rounds
 from embryoflow.components.evaluate.stats.cohorts import kidp_against
-from embryoflow.components.evaluate.stats.results import evaluate_task
+from embryoflow.components.evaluate.stats.evaluation import evaluate_task
 from embryoflow.components.select.outcomes import outcome_table
 from embryoflow.shared.data.tables import PREDICTIONS
 from embryoflow.shared.tasks.outcomes import Outcomes
@@ -91,9 +91,10 @@ def test_day_3_is_compared_on_the_embryos_that_both_scored_and_the_summary_says_
     rule, early = kid(result.predictions, "rule"), kid(result.curves, "F").query("hours == 72 and embryo < 500")
     row = cells(section, "The rounds at 72 h").set_index("Pair").loc["F minus rule"]
     assert row["Difference"].startswith(f"{auroc(early) - auroc(rule):.3f} (")
-    assert row["Samples"] == len(rule)
-    assert "better than E, rule, anna" in section.paragraphs[0]
-    assert "That sets F at 114 h against rule at 66 h. At 72 h it is worse than rule." in section.paragraphs[0]
+    assert row["Samples"] == f"{len(rule)} ({rule['target'].sum():.0f} positive)"
+    assert "ahead of E, rule, anna and ben" in section.paragraphs[1]
+    assert "The comparison with anna and ben is biased" in section.paragraphs[1]
+    assert "That sets F at 114 h against rule at 66 h. At 72 h it is behind rule." in section.paragraphs[1]
 
 
 def test_table_3_gives_each_score_at_its_own_hour(result, section):
@@ -112,7 +113,7 @@ def test_table_4_sets_the_leading_model_against_the_embryologists_alone(result, 
     table = cells(section, "F against the embryologists").set_index("Model")[31]
     anna, ben, model = (auroc(kid(result.predictions, name).query("age < 32")) for name in ("anna", "ben", "F"))
     figures = map(format_number, [anna, ben, (anna + ben) / 2, abs(anna - ben) / 2, model])
-    assert table.tolist() == [*figures, format_p(stats.ttest_1samp([anna, ben], model).pvalue)]
+    assert table.tolist()[:-1] == [*figures, format_p(stats.ttest_1samp([anna, ben], model).pvalue)]
 
 
 def test_a_grader_of_test_embryos_alone_keeps_a_working_point_that_is_called_flattering(result, section):

@@ -8,7 +8,8 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.oneway import anova_oneway
 
 from embryoflow.components.evaluate.stats import cycles, statistics
-from embryoflow.shared.evaluation.metrics import METRICS, Rows
+from embryoflow.shared.evaluation.metrics import METRICS
+from embryoflow.shared.evaluation.weighted import Rows
 
 REFERENCES = {
     "auroc": reference.roc_auc_score,
@@ -98,4 +99,5 @@ def test_order_within_cycles():
     rows = pd.DataFrame(
         {"fold": 0, "patient": "p", "cycle": [*"aaabb"], "target": [1, 0, 0, 1, 1], "prediction": [2, 1, 2, 0, 9]}
     )
-    assert cycles.concordance(rows) == (0.75, 2)
+    share = cycles.concordance(rows, 10)
+    assert (share.value, share.support.trials) == (0.75, 2)

@@ -6,7 +6,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from embryoflow.components.evaluate.report.task_section import task_section
 from embryoflow.components.evaluate.spec import EvaluateSettings, ReportedTask
-from embryoflow.components.evaluate.stats.results import evaluate_task
+from embryoflow.components.evaluate.stats.evaluation import evaluate_task
 from embryoflow.pipelines.config.schema import Recipe
 from embryoflow.pipelines.graph import build_graph
 from embryoflow.shared.data.tables import PREDICTIONS
@@ -36,6 +36,11 @@ def by_fold(rows, metric):
     return values.unstack().to_numpy()
 
 
+def of_average(rows, metric):
+    averaged = rows.groupby(["model", "embryo"])[["target", "prediction"]].mean()
+    return averaged.groupby("model").apply(lambda own: metric(own["target"], own["prediction"])).to_numpy()
+
+
 def test_each_clinic_and_band_has_its_own_tests_and_each_clinic_its_auprc():
     table = predictions(good_in_the_north)
     card = ReportedTask(kind="binary", pretraining_shares=({"a": 1, "b": 0.1},))
@@ -45,18 +50,24 @@ def test_each_clinic_and_band_has_its_own_tests_and_each_clinic_its_auprc():
         "band low": table.query("band == 'low'"),
     }.items():
         pair, folds = result.pairs("test", subgroup).iloc[0], by_fold(rows, roc_auc_score)
-        assert pair["difference"] == pytest.approx(folds[0].mean() - folds[1].mean())
+        assert pair["difference"] == pytest.approx(-np.diff(of_average(rows, roc_auc_score))[0])
         assert pair["p_anova"] == pytest.approx(stats.f_oneway(*folds).pvalue)
         assert pair["p_tukey"] == pytest.approx(stats.tukey_hsd(*folds).pvalue[0, 1], rel=1e-4)
     north, south = (result.pairs("test", f"clinic {name}")["p_bootstrap"].iloc[0] for name in ("north", "south"))
     assert north < 0.05 < south
-    auprc = result.metrics.query("subgroup == 'clinic north' and metric == 'auprc' and model != 'chance'")["value"]
-    assert auprc.to_numpy() == pytest.approx(
-        by_fold(table.query("cohort == 'north'"), average_precision_score).mean(axis=1)
-    )
+    auprc = result.overall("test", "clinic north", "auprc").loc[[*"abc"]]
+    rows = table.query("cohort == 'north'")
+    assert auprc["value"].to_numpy() == pytest.approx(of_average(rows, average_precision_score))
+    assert auprc["fold_mean"].to_numpy() == pytest.approx(by_fold(rows, average_precision_score).mean(axis=1))
     section = task_section(result)
     shown = next(table.cells for table in section.tables if "by subgroup, between a and" in table.caption)
-    assert [name for name in shown["Subgroup"] if name] == ["clinic north", "clinic south", "band high", "band low"]
+    assert [name for name in shown["Subgroup"] if name] == [
+        "within subgroups",
+        "clinic north",
+        "clinic south",
+        "band high",
+        "band low",
+    ]
     assert "share of training embryos in pretraining: b and a." in section.pictures[-1].caption
 
 

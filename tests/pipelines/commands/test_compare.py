@@ -4,13 +4,9 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
-from embryoflow.components.evaluate.stats import statistics
-from embryoflow.components.evaluate.stats.bootstrap import Bootstrap
 from embryoflow.pipelines import api
 from embryoflow.shared.errors import EmbryoflowError
-from embryoflow.shared.evaluation.metrics import metrics_named
 from tests.support import command
 
 
@@ -36,23 +32,11 @@ def compared(table, folder, **options):
     return pd.read_csv(folder / "metrics.csv"), pd.read_csv(folder / "comparisons.csv"), page
 
 
-def test_among_equally_good_models_a_winner_is_rare_and_intervals_cover():
-    winners, covered = [], []
-    for seed in range(300):
-        table = predictions(dict.fromkeys("ab", 0.87), folds=2, seed=seed).assign(overlap=np.nan)
-        first, second = Bootstrap(300, {}, (0, 1)).estimate(table, metrics_named("auroc"))["auroc"].values()
-        winners.append(statistics.p_value(first.value - second.value, first.resampled - second.resampled, 100) < 0.05)
-        low, high = statistics.interval(first.resampled, 100)
-        covered.append(low <= stats.norm.cdf(0.87 / np.sqrt(2)) <= high)
-    assert np.mean(winners) <= 0.07
-    assert np.mean(covered) >= 0.92
-
-
 def test_better_follows_the_bootstrap_and_not_tukey(tmp_path):
     _, pairs, page = compared(predictions({"strong": 2.0, "close": 1.75, "weak": 0.3}, folds=4), tmp_path)
     close = pairs.query("metric == 'auroc' and model_b == 'close'").iloc[0]
     assert close["p_tukey"] < 0.05 < close["p_bootstrap"]
-    assert "better than weak and chance; not shown to differ from" in page
+    assert "ahead of weak; not shown to differ from" in page
 
 
 def test_what_is_undefined_says_why(tmp_path):
@@ -62,7 +46,7 @@ def test_what_is_undefined_says_why(tmp_path):
     assert np.isnan(north["value"])
     assert north["note"] == "undefined: one class only"
     assert pairs["p_anova"].isna().all()
-    assert "one fold" in page
+    assert "Undefined: one class only." in page
 
 
 @pytest.mark.parametrize(
@@ -86,8 +70,8 @@ def test_a_model_that_skips_its_hard_cases_does_not_lead(tmp_path):
     table = predictions({"whole": 1.0}, folds=1)
     easy = table[(table["prediction"] > 0.5) == (table["target"] == 1)].assign(model="gaps")
     _, _, page = compared(pd.concat([table, easy]), tmp_path)
-    assert f"on only {len(easy)} of 200" in page
-    assert "whole has AUROC" in page
+    assert page.count(f"1.000 on {len(easy)} (") + page.count(f"to 1.000) on {len(easy)} (") == 2
+    assert "for the model “whole”" in page
 
 
 @pytest.mark.parametrize("change", [{}, {"age": 30, "prediction": 0.5, "part": "external"}])
@@ -129,16 +113,10 @@ def test_faulty_predictions_are_refused_with_the_cause(tmp_path, change, cause):
         compared(change(predictions({"a": 1.0}, patients=10)), tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("tasks", "options"), [("task != 'quality'", []), ("task == 'quality'", ["--kind=regression"])]
-)
-def test_a_runs_own_predictions_give_its_own_metrics(results, tmp_path, tasks, options):
-    """Quality is in whole numbers, which would be taken for stages."""
-    pd.read_parquet(results / "predictions.parquet").query(tasks).to_parquet(tmp_path / "p.parquet")
-    assert command("compare", "p.parquet", "-o", ".", *options, cwd=tmp_path).returncode == 0
+def test_a_runs_own_results_give_its_own_metrics(results, tmp_path):
+    assert command("compare", results, "-o", ".", cwd=tmp_path).returncode == 0
     key, compared = ["task", "model", "cohort", "subgroup", "metric"], pd.read_csv(tmp_path / "metrics.csv")
-    own = pd.read_csv(results / "metrics.csv").query(tasks)
-    own = own[~own["subgroup"].str.endswith("at 72 h")]  # those come from the curves
+    own = pd.read_csv(results / "metrics.csv")
     both = own.merge(compared, "outer", key, indicator=True)
     assert set(both["_merge"]) == {"both"}
     np.testing.assert_allclose(both[["value_x", "low_x"]], both[["value_y", "low_y"]], atol=1e-6)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from embryoflow.components.evaluate.stats.results import chosen_round
+from embryoflow.components.evaluate.stats.choice import chosen_round
 from embryoflow.shared.evaluation.choice import auroc_gap, auroc_of, choose
 
 
