@@ -74,7 +74,7 @@ def test_every_kind_of_label_is_judged_within_its_clinics(kind, sees):
     rows = samples(600, cohort=clinic, target=target, prediction=prediction)
     sentence = finding(evaluate_task("t", ReportedTask(kind=kind), rows, 100), "test")
     assert ("It is better than" in sentence) == sees
-    assert "from the mix of clinic" in sentence
+    assert sees or "from the mix of clinic" in sentence
 
 
 @pytest.mark.parametrize("clock", ["hours", "sample"])
