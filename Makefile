@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 IMAGE ?= embryoflow
 VERSION = $(shell $(BIN)/embryoflow version)
-BENCHMARKS ?= crop copies pretrain finetune rank evaluate ingest commands
+BENCHMARKS ?= crop copies pretrain finetune rank evaluate verdicts ingest commands
 
 .PHONY: help demo smoke test kills lint bench segmenter images push cluster-test pins
 

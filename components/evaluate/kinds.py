@@ -9,11 +9,10 @@ import pandas as pd
 from embryoflow.components.evaluate.spec import ROUNDS
 from embryoflow.components.evaluate.stats.cohorts import kidp_against
 from embryoflow.shared.errors import EmbryoflowError, some, suggest
-from embryoflow.shared.evaluation.clinical import AT_THRESHOLD
 from embryoflow.shared.evaluation.reporting import error_in_rank
 from embryoflow.shared.patients.parts import VALIDATION
 from embryoflow.shared.tasks.kinds import KINDS
-from embryoflow.shared.tasks.kinds.binary import BinaryTask
+from embryoflow.shared.tasks.kinds.binary import BinaryTask, probability_charts
 from embryoflow.shared.tasks.labels import is_binary
 from embryoflow.shared.tasks.outcomes import KIDP
 
@@ -27,8 +26,7 @@ def _contrasts(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 RANKING = replace(
     BinaryTask.reporting,
-    charts=lambda averaged: (),  # its section draws them, since they need more than the averages
-    clinical=AT_THRESHOLD,  # a round's score is no probability
+    charts=probability_charts,  # its section draws the others, since they need more than the averages
     error=error_in_rank,
     subgroups=_contrasts,
     recognises=lambda rows: is_binary(rows) and (rows["group"] == KIDP).any(),

@@ -33,7 +33,7 @@ def _section(step: Step[EvaluateSettings], result: Result) -> Section:
     samples = outcomes.table() if outcomes else step.inputs[f"samples/{task}"].table([*tables.SUBJECT.names, "target"])
     section = task_section(result, _with_subgroups(step, task, samples))
     left_out = step.inputs["unused"].table().query("task == @task").set_index("reason")["embryos"]
-    section.pictures.append(flow(left_out.to_dict(), samples))
+    section.pictures.append(flow(len(step.inputs["split"].table(["part"])), left_out.to_dict(), samples))
     section.tables += outcome_tables(samples) if outcomes else []
     study_sections.add_training(section, step, task)
     return section

@@ -16,4 +16,4 @@ class SelectSettings(Settings):
     cropping: Cropping = Cropping()
 
 
-COMPONENT = Component(SelectSettings, revision=4, guards=True)
+COMPONENT = Component(SelectSettings, revision=5, guards=True)

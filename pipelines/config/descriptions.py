@@ -83,6 +83,8 @@ def methods(recipe: Recipe) -> Iterator[str]:
         "and its own served for early stopping, calibration and the choice of settings and of the model."
     )
     yield f"Each frame was cropped to the embryo at {recipe.crop.size} pixels, by {SEGMENTERS[recipe.segment.method]}."
+    if recipe.outside_weights:
+        yield "If the study's pictures are public, starting weights from elsewhere may have seen them."
     for name, it in recipe.pretrain.items():
         share = "the" if it.fraction == 1 else f"{it.fraction:.0%} of the"
         yield (

@@ -107,19 +107,19 @@ def decision_curve(benefits: pd.DataFrame, everyone: pd.Series) -> bytes:
 
 def flow(start: str, left_out: Sequence[str], parts: Sequence[str]) -> bytes:
     """Draws the way from all embryos to each part, with those that were left out beside it."""
-    axes = _axes("", "", 2.6 + 0.17 * sum(reason.count("\n") + 1 for reason in left_out))
+    axes = _axes("", "", 3.0 + 0.17 * sum(reason.count("\n") + 1 for reason in left_out))
     axes.set(xlim=(0, 1), ylim=(0, 1))
     axes.set_axis_off()
     box = {"boxstyle": "round,pad=0.4", "facecolor": "white", "edgecolor": GREY}
     line = {"arrowstyle": "-", "color": GREY, "shrinkA": 0, "shrinkB": 0}
-    axes.plot([0.1, 0.1], [0.95, 0.3], color=GREY, linewidth=1)
+    axes.plot([0.1, 0.1], [0.95, 0.36], color=GREY, linewidth=1)
     axes.text(0.02, 0.98, start, va="top", bbox=box, size=9)
     reasons = "\n".join(["Left out:", *left_out]) if left_out else "None left out"
     axes.annotate(
-        reasons, (0.1, 0.6), (0.2, 0.6), va="center", bbox=box, arrowprops=line | {"relpos": (0, 0.5)}, size=8
+        reasons, (0.1, 0.63), (0.2, 0.63), va="center", bbox=box, arrowprops=line | {"relpos": (0, 0.5)}, size=8
     )
     for part, x in zip(parts, (np.arange(len(parts)) + 0.5) / len(parts), strict=True):
-        axes.plot([0.1, x, x], [0.3, 0.3, 0.1], color=GREY, linewidth=1)
+        axes.plot([0.1, x, x], [0.36, 0.36, 0.1], color=GREY, linewidth=1)
         axes.text(x, 0.02, part, ha="center", va="bottom", bbox=box, size=min(9, 24 / len(parts)))
     return _svg(axes)
 

@@ -171,7 +171,7 @@ def test_compare_gives_the_runs_metrics_again(clinic, tmp_path):
 
 def test_the_report_says_what_was_chosen_and_whether_the_picture_adds_to_the_covariates(clinic):
     page = (clinic / "results/report.html").read_text()
-    assert re.search(r"What auto chose: .*test_resnet \(\d of 8 views, penalty .*test_vit", page)
+    assert re.search(r"(?s)What auto chose.*test_resnet \(\d of 8 views, penalty .*test_vit", page)
     assert "The picture is not shown to add to oocyte age, Method and Marker" in page
     metrics = pd.read_csv(clinic / "results/metrics.csv").query("cohort == 'test' and subgroup == 'all'")
     aurocs = metrics.query("metric == 'auroc'").set_index(["task", "model"])["value"]

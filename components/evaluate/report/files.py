@@ -75,7 +75,7 @@ def result_files(
 ) -> dict[str, str]:
     """`study` holds the sentences on data and training for the methods, which come before the `appendix`."""
     note = (
-        "Each result is of the exported model, and each task's first row is the model to use. The baseline is the "
+        "Each result is of the exported model, and a task's first row is the one described above. The baseline is the "
         "strongest that uses no picture. To beat it, a model must do so within clinics and subgroups too."
     )
     summary = Summary(

@@ -17,7 +17,7 @@ from embryoflow.components.evaluate.stats.result import Result, Verdict, is_ahea
 from embryoflow.shared.evaluation.baselines import of_covariates
 from embryoflow.shared.patients.parts import TEST
 
-KID_SPELLED_OUT = "It tells embryos known to have implanted (KIDp) from those known not to have (KIDn)."
+KID_SPELLED_OUT = "Positives are known to have implanted (KIDp), and negatives known not to have (KIDn)."
 BIASED = (
     "The comparison with {} is biased, most likely in the model's favour. Only transferred embryos have a known "
     "outcome, and embryologists chose those by their grades, so the grades have little left to tell apart. "
@@ -98,17 +98,17 @@ def _from_the_mix(result: Result, cohort: str, model: str, verdict: Verdict | No
 
 
 def finding(result: Result, cohort: str) -> str:
-    """Returns the first paragraph: the figure, where it may come from, and whether the picture helps."""
+    """Returns the first paragraph: the figure, whether the picture helps, and where else it may come from."""
     if (model := result.leading(cohort)) is None:
         where = "test patients" if cohort == TEST else f"the external cohort {cohort}"
         return f"On {where}, {result.headline_metric.title} is undefined: {result.headline_metric.undefined}."
     verdict = result.verdict(cohort, model)
     return _joined(
         _figure(result, cohort, model),
-        KID_SPELLED_OUT if result.card.kind == ROUNDS else "",
+        _against_baseline(result, cohort, model, verdict),
         _from_the_mix(result, cohort, model, verdict),
         _within(result, cohort, model),
-        _against_baseline(result, cohort, model, verdict),
+        KID_SPELLED_OUT if result.card.kind == ROUNDS else "",
     )
 
 
@@ -175,6 +175,13 @@ def _bias(result: Result, cohort: str) -> str:
     return f"If {listed(scores)} helped to choose the embryos for transfer, that biases its figure." if scores else ""
 
 
+def _uncalibrated(result: Result, cohort: str, model: str) -> str:
+    brier = result.overall(cohort, metric="brier")["value"]
+    if model in brier.index and pd.isna(brier[model]):
+        return f"The answers of “{model}” are not probabilities, so they have no calibration or decision curve."
+    return ""
+
+
 def particulars(result: Result, cohort: str) -> str:
     """Returns the second paragraph: how the leading model stands among the others."""
     if (model := result.leading(cohort)) is None:
@@ -185,4 +192,5 @@ def particulars(result: Result, cohort: str) -> str:
         _across_hours(result, cohort, model),
         _added_by_the_picture(result, cohort, model),
         _bias(result, cohort),
+        _uncalibrated(result, cohort, model),
     )

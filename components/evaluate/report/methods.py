@@ -36,7 +36,7 @@ def _statistics(resamples: int, results: Sequence[Result]) -> Iterator[str]:
         f"{FEWEST} patients in the rarer class there is neither interval nor test."
     )
     yield (
-        "A model counts as better only if it beats the strongest baseline at p < 0.05, both in the whole cohort and "
+        "Baselines learn from validation patients. A model counts as better only if it beats the strongest baseline at p < 0.05, both in the whole cohort and "
         "within clinics and subgroups. The test of a model that was chosen on validation patients stands alone. "
         "Holm's method corrects the other models' tests against each baseline, and the tests between models. "
         "Nothing corrects for the number of tasks, cohorts or subgroups, or covers the luck of the training set."
@@ -57,9 +57,9 @@ def _of_task(result: Result) -> str:
         f"The {'models are' if len(models) > 1 else 'model is'} {listed(models)}.",
     ]
     if result.baselines:
-        whom = "the training and validation patients" if result.card.networks else "the validation rows"
-        whom = whom if len(result.overall(VALIDATION)) else "the tested samples, since no row is for validation"
-        sentences.append(f"The baselines ({', '.join(result.baselines)}) learned from {whom}.")
+        sentences.append(f"Without a picture: {listed(result.baselines)}.")
+        if result.overall(VALIDATION).empty:
+            sentences.append("No row is for validation, so the baselines learned from the tested samples.")
     return " ".join(sentences)
 
 

@@ -23,16 +23,19 @@ def _parts(rows: pd.DataFrame, untested: str) -> dict[str, pd.DataFrame]:
     return {name: own for name, own in parts.items() if len(own)}
 
 
-def flow(left_out: Mapping[str, int], samples: pd.DataFrame) -> Chart:
+def _counts(samples: pd.DataFrame) -> str:
+    embryos, labelled = samples["embryo"].nunique(), samples["embryo"][samples["target"].notna()].nunique()
+    counts = f"{samples['patient'].nunique():,} patients\n{embryos:,} embryos"
+    return f"{counts}\n{labelled:,} with a label" if 0 < labelled < embryos else counts
+
+
+def flow(embryos: int, left_out: Mapping[str, int], samples: pd.DataFrame) -> Chart:
+    if uncounted := embryos - samples["embryo"].nunique() - sum(left_out.values()):
+        left_out = {**left_out, "no sample": uncounted}
     reasons = [textwrap.fill(f"{count:,} with {why}", 46, subsequent_indent="    ") for why, count in left_out.items()]
     tested = {"Test": samples["part"] == TEST, "External": samples["part"] == EXTERNAL}
     parts = {"Training and\nvalidation": ~(tested["Test"] | tested["External"])} | tested
-    boxes = [
-        f"{name}\n{samples['embryo'][own].nunique():,} embryos\n{samples['patient'][own].nunique():,} patients"
-        for name, own in parts.items()
-        if own.any()
-    ]
-    embryos = samples["embryo"].nunique() + sum(left_out.values())
+    boxes = [f"{name}\n{_counts(samples[own])}" for name, own in parts.items() if own.any()]
     image = figures.flow(f"{embryos:,} embryos in the study", reasons, boxes)
     return Chart("Who was left out of this task, and why.", image, name="flow")
 

@@ -34,14 +34,14 @@ def size_of_study(step: Step[EvaluateSettings]) -> str:
     split, cohorts = step.inputs["split"].table(), step.inputs["embryos"].table(["cohort"])["cohort"].nunique()
     patients = split.drop_duplicates("group")["part"]
     parts = {
-        "for training": may_learn_from(patients),
+        "are for training": may_learn_from(patients),
         "for the test": patients == TEST,
         "external": patients == EXTERNAL,
     }
     shares = listed([f"{among.sum():,} {why}" for why, among in parts.items() if among.any()])
     return (
         f"The study has {len(split):,} embryos of {len(patients):,} patients, from {cohorts} "
-        f"{'cohorts' if cohorts > 1 else 'cohort'}: {shares}."
+        f"{'cohorts' if cohorts > 1 else 'cohort'}. Of the patients, {shares}."
     )
 
 
@@ -105,7 +105,8 @@ def pretraining_sections(step: Step[EvaluateSettings]) -> Iterator[Section]:
 def add_training(section: Section, step: Step[EvaluateSettings], task: str) -> None:
     """Adds what the task's own steps drew and decided."""
     for model, choices in step.named(f"choices/{task}").items():
-        section.paragraphs.append(f"What {model} chose: {choices.read().decode()}")
+        chosen = pd.DataFrame({"Model": [model], "Made of": [choices.read().decode()]})
+        section.tables.append(Table(f"What {model} chose", chosen, folded=True))
     for model, picture in step.named(f"picture/{task}").items():
         if picture.files:
             section.pictures.append(REPORTINGS[step.settings.tasks[task].kind].illustration(model, picture.read()))

@@ -26,7 +26,8 @@ def _whose(cohort: str) -> str:
 def _by_model(result: Result, cohort: str, metrics: list[str], models: list[str]) -> tuple[pd.DataFrame, str]:
     """Returns the cells of those metrics that any of the models has, and their footnote."""
     rows = result.metrics.query("cohort == @cohort and subgroup == @ALL and metric in @metrics and model in @models")
-    rows = rows[rows.groupby("metric")["value"].transform("count") > 0]
+    defined = rows.dropna(subset="value")
+    rows = rows[rows["metric"].isin(defined["metric"]) & rows["model"].isin(defined["model"])]
     known = {**result.reporting.metrics, **result.reporting.clinical}
     cells = wide(rows, "model", "metric").rename(columns=lambda name: capitalized(known[name].title))
     return cells.assign(**{capitalized(result.reporting.unit): counts(rows, "model")}), footnote(rows)
@@ -44,7 +45,7 @@ def _clinical_tables(result: Result, cohort: str) -> Iterator[Table]:
     cells, note = _by_model(result, cohort, list(AT_THRESHOLD), result.models)
     cells.insert(0, "Threshold", result.overall(VALIDATION, metric=THRESHOLD)["value"].map(format_number))
     caption = f"{_whose(cohort)}: called positive from a threshold that was set on validation patients"
-    yield Table(caption, cells.fillna("").reset_index(), note=note)
+    yield Table(caption, cells.dropna(subset="Threshold").reset_index(), note=note)
     cells, note = _by_model(result, cohort, list(CALIBRATION), result.models)
     if len(cells) and result.baselines:
         constant = result.overall(cohort, metric="brier")["value"][result.baselines[0]]
@@ -68,7 +69,8 @@ def _cycle_table(result: Result, cohort: str) -> Table:
 def _subgroup_tables(result: Result, cohort: str, lead: str) -> Iterator[Table]:
     divided = result.metrics.query("cohort == @cohort and subgroup != @ALL")
     title = result.headline_metric.title
-    for metric, rows in divided.groupby("metric", sort=False):
+    for metric in result.reporting.metrics:
+        rows = divided[divided["metric"] == metric]
         cells = wide(rows, "subgroup", "model")
         cells.insert(0, capitalized(result.reporting.unit), counts(rows, "subgroup"), allow_duplicates=True)
         caption = f"{_whose(cohort)}: {result.reporting.metrics[metric].title} by subgroup"
@@ -103,7 +105,9 @@ def _averaged(result: Result, cohort: str, lead: str) -> Averaged:
 def _forest(result: Result, cohort: str) -> Chart:
     title, metric = capitalized(result.headline_metric.title), result.headline_metric
     ranked = result.ranked(cohort).sort_values("value", ascending=not metric.higher_is_better, kind="stable")
-    caption = f"{title} with its 95% interval." + " Grey: baselines without a picture." * bool(result.baselines)
+    caption = f"{title} with its 95% interval."
+    if result.baselines:
+        caption += " Grey: baselines without a picture."
     if ranked["sem"].notna().any():
         caption += " Orange: the mean of the fold models, and its standard error."
     return Chart(caption, figures.forest(ranked, title, result.baselines), name=result.headline)

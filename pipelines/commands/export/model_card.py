@@ -73,6 +73,7 @@ def model_card(run: Run, trained: TrainedModel, metrics: pd.DataFrame) -> str:
         limits.append("No external cohort was tested.")
     limits += [
         "Another incubator, microscope or grader can change its results. Test it on your own patients first.",
+        "A good figure on past embryos does not show that choosing by it gives more births. That takes a trial.",
         "Scoring averages the fold models' answers, and the test figures are of that average."
         if "fold_mean" in metrics
         else "The figures are means over the fold models; scoring averages those models' answers.",

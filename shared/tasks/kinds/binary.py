@@ -43,8 +43,7 @@ def _decision_curve(by_model: dict[str, pd.DataFrame], lead: str) -> Chart:
     return Chart(caption, image, name="decision-curve")
 
 
-def _charts(averaged: Averaged) -> Iterator[Chart]:
-    yield Chart("ROC. Guessing follows the dotted line.", figures.roc(averaged.by_model), name="roc")
+def probability_charts(averaged: Averaged) -> Iterator[Chart]:
     probabilities = {
         model: rows
         for model, rows in averaged.by_model.items()
@@ -54,6 +53,11 @@ def _charts(averaged: Averaged) -> Iterator[Chart]:
         caption = "Calibration, in bins of equal count. Right probabilities lie on the dotted line."
         yield Chart(caption, figures.calibration(probabilities), name="calibration")
         yield _decision_curve(probabilities, averaged.lead)
+
+
+def _charts(averaged: Averaged) -> Iterator[Chart]:
+    yield Chart("ROC. Guessing follows the dotted line.", figures.roc(averaged.by_model), name="roc")
+    yield from probability_charts(averaged)
 
 
 class BinaryTask(LabelledTask):

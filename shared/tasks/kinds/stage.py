@@ -145,6 +145,7 @@ class StageTask(NumericTask):
         stages = staged.groupby(["part", "target"])
         limit = self.per_stage or stages["frame"].transform("size").groupby(staged["part"]).transform("min")
         chosen = staged[stages.cumcount() < limit].drop(columns="part")
+        funnel.require(chosen["embryo"], "no frame among those drawn to balance the stages")
         return frame_samples(chosen)
 
     def build(self, encoder: Encoder, mean_target: Tensor) -> nn.Module:

@@ -171,9 +171,9 @@ def test_the_cohort_table_and_the_flow_count_by_hand():
         "Day 6,,1 (33%)",
         "Day not given,1 (33%),",
     ]
-    text = "|".join(filter(str.strip, ElementTree.fromstring(flow({"no label": 4}, rows).image).itertext()))
+    text = "|".join(filter(str.strip, ElementTree.fromstring(flow(10, {"no label": 4}, rows).image).itertext()))
     assert "10 embryos in the study|Left out:|4 with no label|" in text
-    assert "validation|3 embryos|3 patients|Test|3 embryos|2 patients" in text
+    assert "validation|3 patients|3 embryos|Test|2 patients|3 embryos" in text
 
 
 def test_the_page_has_one_p_value_in_sight_and_its_charts_are_files(mixed):
