@@ -36,8 +36,9 @@ def _statistics(resamples: int, results: Sequence[Result]) -> Iterator[str]:
         f"{FEWEST} patients in the rarer class there is neither interval nor test."
     )
     yield (
-        "Baselines learn from validation patients. A model counts as better only if it beats the strongest baseline at p < 0.05, both in the whole cohort and "
-        "within clinics and subgroups. The test of a model that was chosen on validation patients stands alone. "
+        "Baselines learn from validation patients. A model counts as better only if it beats the strongest "
+        "baseline at p < 0.05, both in the whole cohort and within clinics and subgroups. "
+        "The test of a model that was chosen on validation patients stands alone. "
         "Holm's method corrects the other models' tests against each baseline, and the tests between models. "
         "Nothing corrects for the number of tasks, cohorts or subgroups, or covers the luck of the training set."
     )
