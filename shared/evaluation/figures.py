@@ -148,7 +148,9 @@ def confusion(rows: pd.DataFrame, names: Sequence[str]) -> bytes:
     for (true, predicted), count in np.ndenumerate(counts):
         if count:
             ink = "white" if shares[true, predicted] > 0.55 else "black"
-            axes.text(predicted, true, str(count), ha="center", va="center", size=7, color=ink)
+            axes.text(
+                predicted, true, str(count), ha="center", va="center", size=11 if len(classes) <= 7 else 7, color=ink
+            )
     labels = [_short(name) for name in names] or [f"{value:g}" for value in classes]
     axes.set_xticks(range(len(classes)), labels, rotation=45 if len(classes) > 7 else 0)
     axes.set_yticks(range(len(classes)), labels)

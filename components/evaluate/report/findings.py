@@ -14,9 +14,10 @@ from embryoflow.components.evaluate.spec import ROUNDS
 from embryoflow.components.evaluate.stats.cohorts import ALL, DAY_THREE, MAIN_CONTRAST, SHARED, WITHIN, on_day_three
 from embryoflow.components.evaluate.stats.intervals import LEVEL
 from embryoflow.components.evaluate.stats.result import Result, Verdict, is_ahead
-from embryoflow.shared.evaluation.baselines import of_covariates
+from embryoflow.shared.evaluation.baselines import COMMONEST, MEDIAN, of_covariates
 from embryoflow.shared.patients.parts import TEST
 
+ALWAYS = {name: f"always answering {name}" for name in (MEDIAN, COMMONEST)}
 KID_SPELLED_OUT = "Positives are known to have implanted (KIDp), and negatives known not to have (KIDn)."
 BIASED = (
     "The comparison with {} is biased, most likely in the model's favour. Only transferred embryos have a known "
@@ -55,7 +56,7 @@ def _against_baseline(result: Result, cohort: str, model: str, verdict: Verdict 
     if verdict is None:
         return ""
     name = verdict.overall.name
-    baseline = f"{name} ({format_number(verdict.overall['value_b'])})"
+    baseline = f"{ALWAYS.get(name, name)} ({format_number(verdict.overall['value_b'])})"
     baseline = f"the strongest baseline without a picture, {baseline}" if len(result.baselines) > 1 else baseline
     if not verdict.is_tested:
         untested = verdict.overall if pd.isna(verdict.overall["p_bootstrap"]) else verdict.within
@@ -175,6 +176,15 @@ def _bias(result: Result, cohort: str) -> str:
     return f"If {listed(scores)} helped to choose the embryos for transfer, that biases its figure." if scores else ""
 
 
+def _exactly_right(result: Result, cohort: str, model: str) -> str:
+    """Gives a grade's accuracy, which a reader knows better than the headline."""
+    accuracy = result.overall(cohort, metric="top1")["value"]
+    if result.headline == "top1" or model not in accuracy.index:
+        return ""
+    baseline = accuracy[accuracy.index.isin(result.baselines)].max()
+    return f"The model's grade is exactly right for {accuracy[model]:.0%}, and the best baseline's for {baseline:.0%}."
+
+
 def _uncalibrated(result: Result, cohort: str, model: str) -> str:
     brier = result.overall(cohort, metric="brier")["value"]
     if model in brier.index and pd.isna(brier[model]):
@@ -188,6 +198,7 @@ def particulars(result: Result, cohort: str) -> str:
         return ""
     return _joined(
         _among_models(result, cohort, model),
+        _exactly_right(result, cohort, model),
         _in_common(result, cohort),
         _across_hours(result, cohort, model),
         _added_by_the_picture(result, cohort, model),

@@ -18,6 +18,8 @@ from embryoflow.shared.evaluation.clinical import AT_THRESHOLD, CALIBRATION
 from embryoflow.shared.evaluation.reporting import Averaged, Chart
 from embryoflow.shared.patients.parts import TEST, VALIDATION
 
+FOLD_TESTS = "ANOVA and Tukey's test take the folds as repeats, and ignore which patients were tested."
+
 
 def _whose(cohort: str) -> str:
     return "Test patients" if cohort == TEST else f"External cohort {cohort}"
@@ -76,7 +78,7 @@ def _subgroup_tables(result: Result, cohort: str, lead: str) -> Iterator[Table]:
         caption = f"{_whose(cohort)}: {result.reporting.metrics[metric].title} by subgroup"
         yield Table(caption, cells.reset_index(allow_duplicates=True), folded=True, note=footnote(rows))
     pairs = result.pairs(cohort)
-    note = f"ANOVA and Tukey's test take the folds as repeats, and ignore which patients were tested. {footnote(pairs)}"
+    note = f"{FOLD_TESTS} {footnote(pairs)}" if pairs["p_tukey"].notna().any() else footnote(pairs)
     cells = differences(pairs).drop(columns="Subgroup")
     yield Table(f"{_whose(cohort)}: differences in {title}, with all p-values", cells, folded=True, note=note)
     pairs = result.pairs(cohort, subgroup=None).dropna(subset="difference")
