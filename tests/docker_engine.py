@@ -66,5 +66,6 @@ def engine_with_images(folder):
         engine("docker", "import", INSTALLED / "base.tar", "base")
         with engine.serve(sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "-d", INSTALLED / "wheels", 8000):
             offline = "--build-arg PIP_NO_INDEX=1 --build-arg PIP_FIND_LINKS=http://127.0.0.1:8000"
-            engine("make", "images", f"BUILD=--network host --build-arg BASE=base {offline}")
+            # BuildKit is the default since Docker 23. The older builder copies each layer that it has made.
+            engine("make", "images", "DOCKER_BUILDKIT=1", f"BUILD=--network host --build-arg BASE=base {offline}")
         yield engine

@@ -14,6 +14,7 @@ from embryoflow.pipelines import api
 from embryoflow.pipelines.config.site import Site
 from embryoflow.pipelines.runners.images import Images
 from embryoflow.shared.errors import StepFailed
+from tests.pipelines.runners.kubeflow.containerd import link_images
 from tests.pipelines.runners.kubeflow.stand_in import TOKEN, compiled, pipelines_server
 from tests.servers import CREDENTIALS, certificate, eventually, minio_server
 from tests.support import run_in_process, table, worked
@@ -56,12 +57,7 @@ def pod_of(task, command):
 
 class Node:
     def __init__(self, folder):
-        self.folder = folder
         self.core = client.CoreV1Api(config.new_client_from_config(str(folder / "kubeconfig")))
-
-    def import_images(self, engine, *images):
-        importing = f"ctr --address {self.folder}/containerd.sock --namespace k8s.io images import -"
-        engine("bash", "-o", "pipefail", "-c", f"docker save {' '.join(images)} | {importing}")
 
     def furnish(self, files, authority):
         """Makes what docs/cluster.md asks of a namespace, and has the node offer a GPU that it lacks."""
@@ -116,11 +112,11 @@ def node(engine, _finished_study, tmp_path_factory):
         assert process.poll() is None, "the node did not start"
         stack.enter_context(in_network_of(process))
         engine("docker", "build", "--tag", "pause:1", "-", input='FROM base\nENTRYPOINT ["sleep", "infinity"]')
-        (started := Node(folder)).import_images(engine, "pause:1", *map(Images().named, ("light", "torch")))
+        link_images(engine, folder, ["pause:1", *map(Images().named, ("light", "torch"))])
         authority = certificate(store / "certs", NODE)
         stack.enter_context(minio_server(store, 9000, NODE))
         _finished_study.chmod(0o755)
-        started.furnish(str(_finished_study), authority.read_text())
+        (started := Node(folder)).furnish(str(_finished_study), authority.read_text())
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         for name, value in (CREDENTIALS | {"SSL_CERT_FILE": str(authority), "KFP_TOKEN": TOKEN}).items():
             patch.setenv(name, value)
