@@ -25,6 +25,7 @@ demo: $(VENV)/installed  ## Run every component on drawn embryos, and print the 
 smoke: demo  ## The same
 
 test: $(VENV)/installed .servers/installed  ## Run the tests
+	$(BIN)/python -m compileall -q pipelines components shared  # or, under PYTHONDONTWRITEBYTECODE, each step's process does
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --durations 25
 
 kills: $(VENV)/installed  ## Kill a run at 20 seeded moments, and compare its predictions each time

@@ -17,13 +17,34 @@ settings.load_profile("seeded")
 # Some mirrors of the hub ask for a timeout of decades, at which httpcore2 2.19 overflows as it connects.
 os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 86_400))
 
+# These groups take a minute or more. They start first, so that neither worker waits long for the other at the end.
+LONG_GROUPS = (
+    "demo",
+    "test_faults",
+    "test_runs",
+    "test_kubeflow",
+    "test_parallelize",
+    "test_auto",
+    "test_crop",
+    "test_finetune",
+    "test_extending",
+    "test_revisions",
+    "test_formats",
+    "test_trainjob",
+)
+
+
+def group_of(item):
+    """One worker takes all that needs the demo or the images, so that each is made once."""
+    return "demo" if {"demo", "engine"} & set(item.fixturenames) else item.path.stem
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker takes all that needs the demo or the images, so that each is made once."""
+    places = {group: place for place, group in enumerate(LONG_GROUPS)}
+    items.sort(key=lambda item: places.get(group_of(item), len(places)))
     for item in items:
-        costly = {"demo", "engine"} & set(item.fixturenames)
-        item.add_marker(pytest.mark.xdist_group("demo" if costly else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
 
 
 @pytest.fixture(scope="session", autouse=True)
