@@ -101,6 +101,21 @@ def _finished_study(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def copy_early_steps(_finished_study):
+    """A function that copies the study's steps before pretraining to a site's store, so that a run begins there."""
+    root, components = _finished_study / ".embryoflow", ("ingest", "normalize", "split", "segment", "crop", "select")
+
+    def copy(site):
+        store = site.open_store()
+        for component in components:
+            for path in filter(Path.is_file, (root / "steps" / component).rglob("*")):
+                store.copy_in(path, str(path.relative_to(root)))
+        return site
+
+    return copy
+
+
 @pytest.fixture
 def study(_finished_study, tmp_path_factory, monkeypatch):
     """The working folder: a small clinic's files, and `study.toml`, which has been run.

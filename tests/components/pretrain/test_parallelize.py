@@ -25,8 +25,8 @@ LONGER = ["pretrain.mae.epochs=6", "pretrain.mae.batch=31"]
 
 
 @pytest.fixture
-def site(minio, tmp_path):
-    return Site(store=f"s3://study/{tmp_path.name}", endpoint=minio)
+def site(minio, tmp_path, copy_early_steps):
+    return copy_early_steps(Site(store=f"s3://study/{tmp_path.name}", endpoint=minio))
 
 
 def planned(site, **resources):
@@ -70,10 +70,10 @@ def wait_for_checkpoint(run, processes):
 
 
 @pytest.fixture(scope="module")
-def uninterrupted(_finished_study, minio):
+def uninterrupted(_finished_study, minio, copy_early_steps):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(_finished_study)
-        run = planned(Site(store="s3://study/uninterrupted", endpoint=minio))
+        run = planned(copy_early_steps(Site(store="s3://study/uninterrupted", endpoint=minio)))
     execute.execute(run, run.node(STEP))
     return weights(run)
 

@@ -94,8 +94,9 @@ def test_a_step_killed_under_its_workers_fails_the_run(tmp_path):
         assert "Was it killed, or out of memory?" in process.communicate(timeout=60)[1]
 
 
-def test_ctrl_c_writes_a_checkpoint_and_says_how_to_go_on(study, uninterrupted, tmp_path):
-    with started(site := site_in(tmp_path)) as process:
+def test_ctrl_c_writes_a_checkpoint_and_says_how_to_go_on(study, uninterrupted, tmp_path, copy_early_steps):
+    copy_early_steps(load_site(site := site_in(tmp_path)))
+    with started(site) as process:
         eventually(lambda: list(tmp_path.glob("store/steps/pretrain/*/checkpoints/*.safetensors")))
         os.killpg(process.pid, signal.SIGINT)
         errors = process.communicate()[1]
@@ -117,11 +118,15 @@ def test_two_runs_at_once_both_finish(study, uninterrupted, tmp_path, monkeypatc
     assert [predictions(run).equals(uninterrupted[0]) for run in api.runs(site)] == [True, True]
 
 
-def test_a_run_waits_for_an_s3_server_that_is_away_for_30_seconds(study, uninterrupted, tmp_path, monkeypatch):
+def test_a_run_waits_for_an_s3_server_that_is_away_for_30_seconds(
+    study, uninterrupted, tmp_path, monkeypatch, copy_early_steps
+):
     for name, value in CREDENTIALS.items():
         monkeypatch.setenv(name, value)
     port = free_port()
     site = site_in(tmp_path, f'store = "s3://study/away"\nendpoint = "http://127.0.0.1:{port}"')
+    with minio_server(tmp_path, port):
+        copy_early_steps(load_site(site))
     with started(site) as process:
         with minio_server(tmp_path, port):
             eventually(lambda: status(site, "pretrain-mae") == "running")
