@@ -9,31 +9,29 @@ import pandas as pd
 from embryoflow.shared.data import sheets, tables
 from embryoflow.shared.data.text import MISSING, comparable, plain
 from embryoflow.shared.errors import EmbryoflowError, Problems, some, suggest
+from embryoflow.shared.linear.covariates import BLANK
 from embryoflow.shared.patients.identity import identity
 from embryoflow.shared.patients.parts import EXTERNAL, TEST, VALIDATION
 from embryoflow.shared.storage.store import Store
+from embryoflow.shared.tasks.subgroups import MAX_CATEGORIES, commonest_spelling
 
 REQUIRED = tables.PREDICTIONS.names[:7]
 NUMERIC = [field.name for field in tables.PREDICTIONS if field.type == tables.REAL]
 SAMPLE = ["task", "embryo", "sample"]
 TRAINING = "training"  # such rows only show who was learned from
 PARTS = (TEST, EXTERNAL, VALIDATION, TRAINING)
-MAX_SUBGROUPS = 50  # values of a column of text
 
 
 def subgroup_columns(names: Iterable[str]) -> list[str]:
     return [name for name in names if name.startswith(tables.SUBGROUP)]
 
 
-def one_spelling(values: pd.Series) -> pd.Series:
-    """Writes a subgroup column's numbers plainly, and its words as they first occur, whatever their case or spacing."""
-    keys = {text: comparable(text) for text in values.dropna().unique()}
-    words = {key for key in keys.values() if isinstance(key, str)}
-    if words <= MISSING:  # among other words, "none" may be an answer
-        spelt = {key: sheets.text_of(key) for key in keys.values() if key not in words}
-    else:
-        spelt = {key: " ".join(text.split()) for text, key in reversed(keys.items())}
-    return values.map({text: spelt.get(key) for text, key in keys.items()}).astype("str")
+def tidy_subgroup(values: pd.Series) -> pd.Series:
+    """Gives a subgroup column one spelling of each value, and none where a cell says that there is none."""
+    words = {text: key for text in values.dropna().unique() if isinstance(key := comparable(text), str)}
+    blank = MISSING if set(words.values()) <= MISSING else BLANK
+    given = values[~values.isin([text for text, key in words.items() if key in blank])].dropna()
+    return commonest_spelling(given.astype("str")).reindex(values.index)
 
 
 def refuse_free_text(rows: pd.DataFrame, where: str) -> None:
@@ -41,10 +39,10 @@ def refuse_free_text(rows: pd.DataFrame, where: str) -> None:
     for name in subgroup_columns(rows):
         values = rows[name].dropna().unique()
         words = [value for value in values if isinstance(comparable(value), str)]
-        if words and len(values) > MAX_SUBGROUPS:
+        if words and len(values) > MAX_CATEGORIES:
             raise EmbryoflowError(
                 f'{where}, column "{name}" has {len(values):,} different values, among them the text {some(words, 3)}. '
-                f"A subgroup is a number, or one of at most {MAX_SUBGROUPS} names. Correct or remove the column."
+                f"A subgroup is a number, or one of at most {MAX_CATEGORIES} names. Correct or remove the column."
             )
 
 
@@ -99,7 +97,7 @@ def _typed(table: pd.DataFrame, origins: pd.Series) -> pd.DataFrame:
             elif not pd.api.types.is_numeric_dtype(table[name]):
                 table[name] = sheets.numbers(table[name].astype("str").fillna(""), origins, name)
     problems.raise_any()
-    subgroups = {name: one_spelling(table[name]) for name in subgroup_columns(table)}
+    subgroups = {name: tidy_subgroup(table[name]) for name in subgroup_columns(table)}
     part = table["part"].fillna(TEST).str.lower().replace(r"^(train|fold ?\d+)$", TRAINING, regex=True)
     return table.astype(dict.fromkeys(NUMERIC, float)).assign(part=part, **subgroups)
 

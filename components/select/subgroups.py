@@ -8,20 +8,11 @@ from embryoflow.components.select.columns import cells_of, hold_categories, numb
 from embryoflow.shared.data.sheets import text_of
 from embryoflow.shared.data.tables import SUBGROUP
 from embryoflow.shared.errors import EmbryoflowError, Problems
-from embryoflow.shared.linear.covariates import FEW_VALUES, one_spelling
+from embryoflow.shared.linear.covariates import FEW_VALUES
 from embryoflow.shared.tasks.study import Study
+from embryoflow.shared.tasks.subgroups import MAX_CATEGORIES, commonest_spelling
 
-MAX_CATEGORIES = 50
 SMALLEST_ID = 10_000  # whole numbers from here on may be IDs or dates
-
-
-def _commonest_spelling(values: pd.Series) -> pd.Series:
-    """Writes each text as most of the cells that mean it do, and each number in one way."""
-    keys, tidy = one_spelling(values), values.str.split().str.join(" ")
-    numbers = pd.to_numeric(keys, errors="coerce").dropna()
-    typed = pd.DataFrame({"key": keys, "text": tidy}).value_counts().sort_index()
-    commonest = typed.groupby("key").idxmax().str[1]
-    return numbers.map(text_of).astype("str").reindex(keys.index).fillna(keys.map(commonest))
 
 
 def _refuse_names(name: str, values: pd.Series, patients: pd.Series) -> None:
@@ -35,7 +26,7 @@ def _refuse_names(name: str, values: pd.Series, patients: pd.Series) -> None:
 
 def _values(name: str, cells: pd.DataFrame) -> pd.Series:
     if hold_categories(cells):
-        values = _commonest_spelling(cells["value"])
+        values = commonest_spelling(cells["value"])
         if values.nunique() > MAX_CATEGORIES:
             raise EmbryoflowError(
                 f'"{name}" cannot be a subgroup: it holds {values.nunique():,} different texts, and the most is '

@@ -11,6 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from embryoflow.shared.evaluation.reporting import Chart
 
 DISCLAIMER = "embryoflow is research software, not a medical device."
+TEMPLATES = Path(__file__).with_name("templates")
 IMAGE_TYPES = {b"<": "svg+xml", b"\xff": "jpeg", b"\x89": "png"}  # by a file's first byte
 
 
@@ -45,7 +46,7 @@ def _data_url(image: bytes) -> str:
 def filled(template: Path, **values: object) -> str:
     """Renders a page, in which users' text stays text and pictures are part of the file."""
     templates = Environment(
-        loader=FileSystemLoader(template.parent),
+        loader=FileSystemLoader([template.parent, TEMPLATES]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -55,5 +56,5 @@ def filled(template: Path, **values: object) -> str:
 
 
 def render(title: str, run: str, synthetic: bool, summary: Summary, sections: list[Section]) -> str:
-    template, today = Path(__file__).parent / "templates/report.html", datetime.now(UTC)
+    template, today = TEMPLATES / "report.html", datetime.now(UTC)
     return filled(template, title=title, run=run, today=today, synthetic=synthetic, summary=summary, sections=sections)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.evaluate.predictions_file import one_spelling, refuse_free_text, subgroup_columns
+from embryoflow.components.evaluate.predictions_file import refuse_free_text, subgroup_columns, tidy_subgroup
 from embryoflow.shared.errors import Problems
 
 DESCRIPTIONS = ("cohort", "cycle", "age", "band")  # on which they may differ: the first input's word holds
@@ -29,7 +29,7 @@ def _conflict(task: str, name: str, rows: pd.DataFrame, differing: pd.Series) ->
 def agreed(task: str, rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     """Gives all of a sample's rows what any input knows of it, so that every model meets the same subgroups."""
     subgroups, problems = subgroup_columns(rows), Problems()
-    rows = rows.assign(**{name: one_spelling(rows[name]) for name in subgroups})
+    rows = rows.assign(**{name: tidy_subgroup(rows[name]) for name in subgroups})
     refuse_free_text(rows, f"The task {task}")
     sample = rows.groupby(["embryo", "sample"], dropna=False).ngroup()
     for name in ("target", "group", *subgroups, *DESCRIPTIONS):

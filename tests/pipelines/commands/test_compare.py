@@ -62,7 +62,9 @@ def test_models_scored_on_different_embryos_are_compared_on_those_in_common(tmp_
     table = predictions({"whole": 1.0})
     table = pd.concat([table, table[table["embryo"] < 50].assign(model="part")])
     _, pairs, page = compared(table, tmp_path)
-    assert pairs.query("model_b == 'part'")[["difference", "n"]].to_numpy().tolist() == [[0, 50]] * 2
+    assert (
+        pairs.query("model_b == 'part' and subgroup == 'all'")[["difference", "n"]].to_numpy().tolist() == [[0, 50]] * 2
+    )
     assert "those in common" in page
 
 
