@@ -45,7 +45,10 @@ def kind_of(task: str, rows: pd.DataFrame, told: str | None) -> str:
     if told and told not in REPORTINGS:
         raise EmbryoflowError(f'There is no kind "{told}". {suggest(told, REPORTINGS)}')
     if told and not REPORTINGS[told].accepts(rows):
-        raise EmbryoflowError(f"The task {task} cannot be of the kind {told}: its targets are {some(written)}.")
+        raise EmbryoflowError(
+            f"The task {task} cannot be of the kind {told}: its targets are {some(written)}, "
+            f"and its predictions run from {rows['prediction'].min():g} to {rows['prediction'].max():g}."
+        )
     two_codes = len(targets) == 2 and (targets % 1 == 0).all() and rows["overlap"].isna().any()
     if two_codes and not told and not is_binary(rows):
         raise EmbryoflowError(

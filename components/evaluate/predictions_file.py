@@ -125,7 +125,7 @@ def _faults(table: pd.DataFrame) -> dict[str, pd.Series]:
         table.duplicated([*SAMPLE, "model", "fold"])
     )
     samples = table.groupby(SAMPLE, dropna=False)
-    for name in ("target", "patient", "part", *subgroup_columns(table)):
+    for name in ("target", "patient", "part", "cohort", *subgroup_columns(table)):
         faults[f"gives its embryo another {name} than an earlier row"] = table[name].notna() & (
             table[name] != samples[name].transform("first")
         )
@@ -150,8 +150,8 @@ def read_predictions(path: Path, encoding: str = "utf-8-sig", exported: bool = F
     ).raise_any()
     if table.empty:
         raise EmbryoflowError(f"{path.name} has no predictions.")
-    for name in subgroup_columns(table):
-        table[name] = table.groupby(SAMPLE, dropna=False)[name].transform("first")
+    known = ["cohort", "cycle", "age", "band", *subgroup_columns(table)]  # one model's rows may give them for all
+    table[known] = table.groupby(SAMPLE, dropna=False)[known].transform("first")
     for _, rows in table.groupby("task"):
         refuse_free_text(rows, path.name)
     return table.assign(fold=pd.factorize(table["fold"], sort=True)[0])

@@ -10,13 +10,14 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeClassifier
 
 from embryoflow.shared.linear.covariates import OOCYTE_AGE
 
 MEDIAN, CHANCE, AGE_ALONE, CLOCK_ALONE = "the median", "chance", "age alone", "the clock alone"
 COMMONEST, COVARIATES_ALONE = "the commonest class", "covariates alone"
+BENDS = 7
 
 Baseline = Callable[[pd.DataFrame, pd.DataFrame], pd.DataFrame]
 FromNumber = Callable[[pd.DataFrame, pd.DataFrame, str], pd.DataFrame]  # also takes the column of a number
@@ -47,22 +48,29 @@ def in_each_level(constant: Baseline, samples: pd.DataFrame, known: pd.DataFrame
     return pd.concat(constant(own, seen.get(level, known)) for level, own in samples.groupby(column, observed=True))
 
 
-def _powers(numbers: pd.Series, known: pd.Series, degree: int) -> np.ndarray:
-    """Returns (samples, degree). A missing number is the mean of the known ones."""
-    standard = ((numbers - known.mean()) / (known.std() or 1)).fillna(0)
-    return standard.to_numpy()[:, None] ** np.arange(1, degree + 1)
+def _line_and_bends(numbers: pd.Series, known: pd.Series, bends: int) -> np.ndarray:
+    """Returns the terms of a broken line. A missing number is the mean of the known ones.
+
+    The first term is ten times the others in scale, so that a penalty straightens the line and leaves its slope.
+    """
+    standard, knots = (
+        (it - known.mean()) / known.std() for it in (numbers, known.quantile(np.linspace(0, 1, bends + 2)))
+    )
+    column = standard.fillna(0).to_numpy()[:, None]
+    return np.hstack([10 * column, np.abs(column - knots.to_numpy()[1:-1])])
 
 
-def logistic_curve(samples: pd.DataFrame, known: pd.DataFrame, column: str, degree: int = 2) -> pd.DataFrame:
+def logistic_curve(samples: pd.DataFrame, known: pd.DataFrame, column: str, bends: int = BENDS) -> pd.DataFrame:
     if known["target"].nunique() != 2:
         return samples.head(0)
-    asked, given = (_powers(rows[column], known[column], degree) for rows in (samples, known))
-    return samples.assign(prediction=LogisticRegression(alpha=0).fit(given, known["target"]).predict_proba(asked)[:, 1])
+    asked, given = (_line_and_bends(rows[column], known[column], bends) for rows in (samples, known))
+    regression = LogisticRegression(alpha=1 / len(known), solver="newton-cholesky").fit(given, known["target"])
+    return samples.assign(prediction=regression.predict_proba(asked)[:, 1])
 
 
-def parabola(samples: pd.DataFrame, known: pd.DataFrame, column: str) -> pd.DataFrame:
-    asked, given = (_powers(rows[column], known[column], 2) for rows in (samples, known))
-    return samples.assign(prediction=LinearRegression().fit(given, known["target"]).predict(asked))
+def broken_line(samples: pd.DataFrame, known: pd.DataFrame, column: str) -> pd.DataFrame:
+    asked, given = (_line_and_bends(rows[column], known[column], BENDS) for rows in (samples, known))
+    return samples.assign(prediction=Ridge().fit(given, known["target"]).predict(asked))
 
 
 def commonest_in_ranges(samples: pd.DataFrame, known: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -71,16 +79,11 @@ def commonest_in_ranges(samples: pd.DataFrame, known: pd.DataFrame, column: str)
     return samples.assign(prediction=tree.fit(known[[column]], known["target"]).predict(samples[[column]]))
 
 
-def _can_tell(samples: pd.DataFrame, known: pd.DataFrame, column: str) -> bool:
-    return known[column].nunique() > 1 and samples[column].notna().any()
-
-
 def age_alone(samples: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
-    return logistic_curve(samples, known, "age", degree=1) if _can_tell(samples, known, "age") else samples.head(0)
+    can_tell = known["age"].nunique() > 1
+    return logistic_curve(samples, known, "age", bends=0) if can_tell else samples.head(0)
 
 
-def clock_alone(samples: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
-    """Tells a frame's class from its hour, or where there are none from its place in the film."""
-    if known["hours"].isna().all():
-        samples, known = (it.assign(hours=pd.to_numeric(it["sample"], errors="coerce")) for it in (samples, known))
-    return commonest_in_ranges(samples, known, "hours") if _can_tell(samples, known, "hours") else samples.head(0)
+def clock(rows: pd.DataFrame) -> pd.Series:
+    """Returns each frame's hour, or where there are none its place in the film."""
+    return rows["hours"] if rows["hours"].notna().any() else pd.to_numeric(rows["sample"], errors="coerce")

@@ -140,7 +140,10 @@ def predicted_against_true(rows: pd.DataFrame) -> bytes:
 
 
 def confusion(rows: pd.DataFrame, names: Sequence[str]) -> bytes:
-    classes = np.arange(len(names)) if names else np.arange(rows["target"].min(), rows["target"].max() + 1)
+    least, most = rows["target"].min(), rows["target"].max()
+    if (rows["prediction"] % 1 == 0).all():  # an answer may be a class that no label has
+        least, most = least - (rows["prediction"].min() < least), most + (rows["prediction"].max() > most)
+    classes = np.arange(len(names)) if names else np.arange(least, most + 1)
     nearest = rows["prediction"].round().clip(classes[0], classes[-1])
     counts = pd.crosstab(rows["target"], nearest).reindex(index=classes, columns=classes, fill_value=0).to_numpy()
     shares, axes = counts / counts.sum(axis=1, keepdims=True).clip(1), _axes("Predicted", "True", 3.8)

@@ -7,7 +7,7 @@ import numpy as np
 
 from embryoflow.shared.evaluation import support
 from embryoflow.shared.evaluation.support import Support
-from embryoflow.shared.evaluation.weighted import Rows, mean, product_by_chance, running, sums
+from embryoflow.shared.evaluation.weighted import Rows, in_order, mean, product_by_chance, running, running_within, sums
 
 SHARE, SIGNED, POSITIVE = (0.0, 1.0), (-1.0, 1.0), (0.0, np.inf)
 
@@ -22,32 +22,29 @@ class Metric(NamedTuple):
     meaning: str = ""  # for a reader who does not know it
 
 
-def _by_threshold(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the weight of the positives and of the negatives at each level, and each row's level.
+def _by_threshold(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Returns each level's weight of positives, of negatives and of those that tie with its positives, and stratum.
 
-    A level ends at a positive's score, from the highest down, so negatives add no levels but a last one.
+    A level ends at a positive's score, from the highest down, so negatives add no levels but each stratum's last.
     """
-    thresholds = np.unique(-rows.prediction[rows.target == 1])
-    level = np.searchsorted(thresholds, -rows.prediction)
-    return sums(level, rows.target, rows, weights), sums(level, 1 - rows.target, rows, weights), level
-
-
-def _inversions_and_pairs(rows: Rows, weights: np.ndarray) -> np.ndarray:
-    positive, negative, level = _by_threshold(rows, weights)
-    tied = (rows.target == 0) & np.isin(rows.prediction, rows.prediction[rows.target == 1])
-    ahead = running(negative)
-    inversions = np.einsum("ij,ij->j", positive, ahead - sums(level, tied / 2, rows, weights) if tied.any() else ahead)
-    return np.array([inversions, positive.sum(axis=0) * ahead[-1]])
+    key, count = in_order(-rows.prediction, rows), len(rows.target)
+    ends = np.union1d(key[rows.target == 1], (np.unique(rows.strata) + 1) * count - 1)
+    level = np.searchsorted(ends, key)
+    is_tied = (rows.target == 0) & (ends[level] == key)
+    positive, negative = (sums(level, it, rows, weights) for it in (rows.target, 1 - rows.target))
+    tied = sums(level, is_tied, rows, weights) if is_tied.any() else np.zeros(1, weights.dtype)
+    return positive, negative, tied, ends[: len(positive)] // count
 
 
 def auroc(rows: Rows, weights: np.ndarray) -> np.ndarray:
-    inversions, pairs = np.sum([_inversions_and_pairs(own, weights) for own in rows.by_stratum()], axis=0)
-    return 1 - inversions / pairs
+    positive, negative, tied, strata = _by_threshold(rows, weights)
+    ahead, negatives = running_within(negative, strata)
+    return 1 - np.einsum("ij,ij->j", positive, ahead - tied / 2) / np.einsum("ij,ij->j", positive, negatives)
 
 
 def auprc(rows: Rows, weights: np.ndarray) -> np.ndarray:
     """Returns the average precision."""
-    positive, negative, _ = _by_threshold(rows, weights)
+    positive, negative, *_ = _by_threshold(rows, weights)
     found, called = running(positive), running(positive + negative)
     precision = np.einsum("ij,ij->j", positive, found / np.maximum(called, 1e-9)) / found[-1]
     return np.where(called[-1] > found[-1], precision, np.nan)
@@ -108,21 +105,18 @@ def kappa(rows: Rows, weights: np.ndarray) -> np.ndarray:
 
 def _centred_ranks(values: np.ndarray, rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns each row's rank from the middle, and the sum of their squares."""
-    level = np.unique(values, return_inverse=True)[1]
+    keys, level = np.unique(in_order(values, rows), return_inverse=True)
     counts = sums(level, np.ones(len(level)), rows, weights)
-    below = running(counts)
-    ranks = (below - (counts + below[-1]) / 2) / (below[-1] + 1)
+    below, total = running_within(counts, keys // len(values))
+    ranks = (below - (counts + total) / 2) / (total + 1)
     return ranks[level], np.einsum("ij,ij,ij->j", counts, ranks, ranks)
 
 
 def spearman(rows: Rows, weights: np.ndarray) -> np.ndarray:
     """Correlates the ranks within strata. A constant prediction has 0."""
-    moments = np.zeros((3, weights.shape[1]))
-    for own in rows.by_stratum():
-        (x, x_spread), (y, y_spread) = (_centred_ranks(it, own, weights) for it in (own.target, own.prediction))
-        moments += np.einsum("ij,ij,ij->j", weights[own.patient], x, y), x_spread, y_spread
-    covariance, x_spread, y_spread = moments
-    return covariance / np.sqrt(x_spread * np.maximum(y_spread, 1e-12))
+    (x, x_spread), (y, y_spread) = (_centred_ranks(it, rows, weights) for it in (rows.target, rows.prediction))
+    covariance = np.einsum("ij,ij,ij->j", weights[rows.patient], x, y)
+    return covariance / np.sqrt(x_spread * np.maximum(y_spread, 1e-6))
 
 
 METRICS = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -43,6 +44,8 @@ class Reporting:
     metrics: Mapping[str, Metric]  # by which models are compared. The first is the headline
     baselines: Mapping[str, Baseline] = field(default_factory=dict)  # the first is a constant
     from_number: FromNumber | None = None  # with it, each subgroup gets a baseline
+    # A number that counts as a subgroup wherever samples have it: its name, its baseline's, and how to read it.
+    always_known: tuple[str, str, Callable[[pd.DataFrame], pd.Series]] = ("age", AGE_ALONE, itemgetter("age"))
     within: str | None = None  # one of the metrics, in which knowing the subgroup alone cannot beat guessing
     clinical: Mapping[str, Metric] = field(default_factory=dict)  # further figures of whole cohorts
     threshold: Literal["rates", "f1"] | None = None  # what it is best for, where a target is a yes or a no

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embryoflow.shared.evaluation.weighted import Rows
+from embryoflow.shared.evaluation.weighted import Rows, in_order
 
 FEWEST = 10
 
@@ -27,15 +27,17 @@ def every_patient(rows: Rows) -> Support:
 
 def share_of(rows: Rows, among: np.ndarray | None = None, sort: str = "patients") -> Support:
     among = np.ones(len(rows.target), bool) if among is None else among
-    return Support(_patients(rows, among), sort, among.sum(), 1 / max(among.sum(), 1))
+    patients = _patients(rows, among)
+    trials = min(among.sum(), 2 * patients)  # a film's frames tend to be right or wrong together
+    return Support(patients, sort, trials, 1 / max(among.sum(), 1))
 
 
 def varied(rows: Rows) -> Support:
     """Counts the patients who differ from their stratum's commonest target. For two classes, those are the rarer."""
-    unusual = np.zeros(len(rows.target), bool)
-    for stratum in np.unique(rows.strata):
-        targets, counts = np.unique(rows.target[own := rows.strata == stratum], return_counts=True)
-        unusual |= own & (rows.target != targets[counts.argmax()])
+    keys, level, counts = np.unique(in_order(rows.target, rows), return_inverse=True, return_counts=True)
+    by_count = np.argsort(-counts, kind="stable")
+    commonest = by_count[np.unique(keys[by_count] // len(rows.target), return_index=True)[1]]
+    unusual = ~np.isin(level, commonest)
     return Support(_patients(rows, unusual), "patients outside the commonest class")
 
 

@@ -4,7 +4,6 @@ A bootstrap resample of patients is a weight for each patient, so rows are sorte
 (patients, weightings), each metric returns (weightings,), and where it is undefined it is NaN.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -27,11 +26,6 @@ class Rows:
     @property
     def strata(self) -> np.ndarray:
         return np.zeros(len(self.target), int) if self.stratum is None else self.stratum
-
-    def by_stratum(self) -> Iterator["Rows"]:
-        for stratum in np.unique(self.strata):
-            own = self.strata == stratum
-            yield Rows(self.target[own], self.prediction[own], self.patient[own])
 
 
 def sums(levels: np.ndarray, amounts: np.ndarray, rows: Rows, weights: np.ndarray) -> np.ndarray:
@@ -69,3 +63,18 @@ def running(amounts: np.ndarray) -> np.ndarray:
     for above, row in pairwise(summed):
         row += above
     return summed
+
+
+def in_order(values: np.ndarray, rows: Rows) -> np.ndarray:
+    """Returns keys that sort the rows by stratum and then by value. A key over the count of rows is its stratum."""
+    return rows.strata * len(values) + np.unique(values, return_inverse=True)[1]
+
+
+def running_within(amounts: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Takes levels that are sorted by stratum. Returns the cumulative sums within strata, and their totals."""
+    summed = running(amounts)
+    if strata[0] == strata[-1]:
+        return summed, np.broadcast_to(summed[-1], summed.shape)
+    first, end = (np.searchsorted(strata, strata, side) for side in ("left", "right"))
+    summed -= (summed - amounts)[first]
+    return summed, summed[end - 1]

@@ -20,24 +20,28 @@ HEADLINE = ["Task", "Cohort", "Model", "Metric", "Result (95% interval)", "Sampl
 
 
 def _answer(verdict: Verdict) -> str:
-    if not verdict.is_tested:
-        return "too few to test"
     if verdict.is_better:
         return "yes"
-    return "not shown" if verdict.overall["gain"] > 0 else "no"
+    if verdict.is_behind:
+        return "no"
+    return "not shown" if verdict.is_tested else "too few to test"
 
 
 def _headline_rows(result: Result, cohort: str) -> Iterator[list[str]]:
     """Yields the leading model first, and then the others from the best on the samples in common."""
     overall, shared, metric = result.overall(cohort), result.overall(cohort, SHARED), result.headline_metric
     ranked = result.ranked(cohort)["value"].sort_values(ascending=not metric.higher_is_better, kind="stable")
-    for model in dict.fromkeys([result.leading(cohort), *ranked.index, *overall.index]):
+    candidates = result.contenders.candidates
+    for model in dict.fromkeys(
+        [result.leading(cohort), *ranked.index.intersection(candidates), *ranked.index, *overall.index]
+    ):
         if model is None or model in result.baselines:
             continue
         row, verdict = overall.loc[model], result.verdict(cohort, model)
-        in_common = (
-            f"{with_interval(shared.loc[model])} on {counted(shared.loc[model])}" if model in shared.index else ""
-        )
+        in_common = ""
+        if model in shared.index:
+            common = row if shared["n"][model] == row["n"] else shared.loc[model]
+            in_common = f"{with_interval(common)} on {counted(common)}"
         baseline, answer = "", ""
         if verdict:
             baseline = f"{verdict.overall.name} {format_number(verdict.overall['value_b'])}"

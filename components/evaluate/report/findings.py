@@ -18,6 +18,7 @@ from embryoflow.shared.evaluation.baselines import COMMONEST, MEDIAN, of_covaria
 from embryoflow.shared.patients.parts import TEST
 
 ALWAYS = {name: f"always answering {name}" for name in (MEDIAN, COMMONEST)}
+PICKED = "The model was picked for having the best figure here, which flatters that figure."
 KID_SPELLED_OUT = "Positives are known to have implanted (KIDp), and negatives known not to have (KIDn)."
 BIASED = (
     "The comparison with {} is biased, most likely in the model's favour. Only transferred embryos have a known "
@@ -37,7 +38,7 @@ def _figure(result: Result, cohort: str, model: str) -> str:
     direction = "" if metric.higher_is_better else "; lower is better"
     return (
         f"{capitalized(metric.title)} is {figure} for the model “{model}”, on "
-        f"{counted(row, result.reporting.unit)} of {whose}{direction}."
+        f"{counted(row, result.unit)} of {whose}{direction}."
     )
 
 
@@ -50,29 +51,34 @@ def _within(result: Result, cohort: str, model: str) -> str:
     return f"Among those of the same {names}, {result.reporting.metrics[row['metric']].title} {figure}."
 
 
+def _named(result: Result, pair: pd.Series) -> str:
+    flattery = ", fitted to these very samples" if pair.name in result.contenders.flattered else ""
+    return f"{ALWAYS.get(pair.name, pair.name)} ({format_number(pair['value_b'])}{flattery})"
+
+
 def _against_baseline(result: Result, cohort: str, model: str, verdict: Verdict | None) -> str:
     if note := result.overall(cohort)["note"][model]:
         return f"They are too few to judge by: {note}."
     if verdict is None:
         return ""
-    name = verdict.overall.name
-    baseline = f"{ALWAYS.get(name, name)} ({format_number(verdict.overall['value_b'])})"
+    baseline = _named(result, verdict.overall)
     baseline = f"the strongest baseline without a picture, {baseline}" if len(result.baselines) > 1 else baseline
-    if not verdict.is_tested:
-        untested = verdict.overall if pd.isna(verdict.overall["p_bootstrap"]) else verdict.within
-        where = "" if untested is verdict.overall else " within subgroups"
-        return f"It cannot be tested{where} against {baseline}: {untested['note'].removeprefix('undefined: ')}."
+    if verdict.is_behind:
+        return f"It does not beat {baseline}."
     corrected = f", corrected for {verdict.overall['family']} models" if verdict.overall["family"] > 1 else ""
     if verdict.is_better:
         return f"It is better than {baseline}: {p_equals(verdict.p_value)}{corrected}."
-    if verdict.overall["gain"] <= 0:
-        return f"It does not beat {baseline}."
-    if not is_ahead(verdict.overall):
-        return f"It is not shown to beat {baseline}: {p_equals(verdict.overall['p_bootstrap'])}{corrected}."
-    if result.within(cohort).empty:
-        title = result.reporting.metrics[verdict.within["metric"]].title
-        return f"It is not shown to beat {baseline}, since its {title} could be that of {verdict.within.name}."
-    return f"It is not shown to beat {baseline}, since within subgroups its lead could be luck."
+    failed = next(pair for pair in verdict if not is_ahead(pair))
+    if pd.isna(failed["p_bootstrap"]):
+        where = " within subgroups" if failed["subgroup"] == WITHIN else ""
+        return f"It cannot be tested{where} against {baseline}: {failed['note'].removeprefix('undefined: ')}."
+    if failed["subgroup"] == WITHIN:
+        return f"It is not shown to beat {baseline}, since within subgroups it has no lead beyond luck."
+    if failed["metric"] != result.headline:
+        title = result.reporting.metrics[failed["metric"]].title
+        return f"It is not shown to beat {baseline}, since in {title} it has no lead beyond luck."
+    baseline = baseline if failed is verdict.overall else _named(result, failed)
+    return f"It is not shown to beat {baseline}: {p_equals(failed['p_bootstrap'])}{corrected}."
 
 
 def _holds_within(result: Result, cohort: str, model: str) -> bool:
@@ -83,12 +89,9 @@ def _holds_within(result: Result, cohort: str, model: str) -> bool:
 
 def _from_the_mix(result: Result, cohort: str, model: str, verdict: Verdict | None) -> str:
     """Says so where a subgroup alone gives half the lead over the constant baseline, or the lead ends within them."""
+    if not verdict or not is_ahead(constant := verdict.constant) or _holds_within(result, cohort, model):
+        return ""
     pairs = result.against(cohort, model)
-    if not verdict or result.baselines[0] not in pairs.index:
-        return ""
-    constant = pairs.loc[result.baselines[0]]
-    if not is_ahead(constant) or (verdict.is_better and _holds_within(result, cohort, model)):
-        return ""
     divisions = [it for it in result.divisions_of(cohort) if it.baseline in pairs.index]
     if telling := [it for it in divisions if pairs["gain"][it.baseline] <= constant["gain"] / 2]:
         alone = [f"{it.baseline} gives {format_number(pairs['value_b'][it.baseline])}" for it in telling]
@@ -102,13 +105,15 @@ def finding(result: Result, cohort: str) -> str:
     """Returns the first paragraph: the figure, whether the picture helps, and where else it may come from."""
     if (model := result.leading(cohort)) is None:
         where = "test patients" if cohort == TEST else f"the external cohort {cohort}"
-        return f"On {where}, {result.headline_metric.title} is undefined: {result.headline_metric.undefined}."
+        why = result.headline_metric.undefined if len(result.tested(cohort)) else "no sample has a label"
+        return f"On {where}, {result.headline_metric.title} is undefined: {why}."
     verdict = result.verdict(cohort, model)
     return _joined(
         _figure(result, cohort, model),
         _against_baseline(result, cohort, model, verdict),
         _from_the_mix(result, cohort, model, verdict),
         _within(result, cohort, model),
+        PICKED if model != result.chosen and len(result.contenders.candidates) > 1 else "",
         KID_SPELLED_OUT if result.card.kind == ROUNDS else "",
     )
 
@@ -130,7 +135,7 @@ def _among_models(result: Result, cohort: str, model: str) -> str:
         return ""
     if model == result.chosen:
         return f"“{model}” was chosen on validation patients. Here it is {standing}."
-    return f"“{model}” was picked for its figure here, which flatters that figure. It is {standing}."
+    return f"“{model}” is {standing}."
 
 
 def _in_common(result: Result, cohort: str) -> str:

@@ -8,6 +8,7 @@ import pandas as pd
 from embryoflow.components.evaluate.report.page import Table
 from embryoflow.components.evaluate.report.wording import capitalized
 from embryoflow.components.evaluate.stats.cohorts import cohorts
+from embryoflow.components.evaluate.stats.contenders import keyed
 from embryoflow.components.evaluate.stats.divisions import Division, divided
 from embryoflow.components.evaluate.stats.result import Result
 from embryoflow.shared.evaluation import figures
@@ -68,17 +69,21 @@ def _described(rows: pd.DataFrame, result: Result, divisions: list[Division]) ->
     yield from _labels(rows, result)
     yield "Oocyte age, median (quartiles)", _quartiles(embryos["age"])
     yield "Embryos with no age", _share(embryos["age"].isna()) if result.predictions["age"].notna().any() else ""
-    for division in divisions:
-        for level in embryos[division.column].cat.categories:
-            own = embryos[division.column] == level
+    for division in filter(lambda it: it.levels, divisions):
+        for level in embryos[division.levels].cat.categories:
+            own = embryos[division.levels] == level
             yield f"{capitalized(division.name)} {level}", _share(own) if own.any() else ""
 
 
 def characteristics(result: Result, samples: pd.DataFrame | None) -> Table:
     if samples is None:
-        rows, divisions = result.reporting.headline_rows(result.predictions).drop_duplicates("key"), result.divisions
+        rows, divisions = (
+            result.reporting.headline_rows(result.predictions).drop_duplicates("key"),
+            result.contenders.divisions,
+        )
     else:
-        rows, divisions = divided(samples.dropna(subset="target") if samples["target"].notna().any() else samples)
+        labelled = samples.dropna(subset="target") if samples["target"].notna().any() else samples
+        rows, divisions = divided(keyed(labelled), result.reporting)
     parts = _parts(rows, "Validation" if samples is None else TRAINING)
     cells = pd.DataFrame({name: dict(_described(own, result, divisions)) for name, own in parts.items()}).fillna("")
     return Table(

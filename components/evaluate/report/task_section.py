@@ -32,7 +32,7 @@ def _by_model(result: Result, cohort: str, metrics: list[str], models: list[str]
     rows = rows[rows["metric"].isin(defined["metric"]) & rows["model"].isin(defined["model"])]
     known = {**result.reporting.metrics, **result.reporting.clinical}
     cells = wide(rows, "model", "metric").rename(columns=lambda name: capitalized(known[name].title))
-    return cells.assign(**{capitalized(result.reporting.unit): counts(rows, "model")}), footnote(rows)
+    return cells.assign(**{capitalized(result.unit): counts(rows, "model")}), footnote(rows)
 
 
 def _overall_table(result: Result, cohort: str) -> Table:
@@ -74,7 +74,7 @@ def _subgroup_tables(result: Result, cohort: str, lead: str) -> Iterator[Table]:
     for metric in result.reporting.metrics:
         rows = divided[divided["metric"] == metric]
         cells = wide(rows, "subgroup", "model")
-        cells.insert(0, capitalized(result.reporting.unit), counts(rows, "subgroup"), allow_duplicates=True)
+        cells.insert(0, capitalized(result.unit), counts(rows, "subgroup"), allow_duplicates=True)
         caption = f"{_whose(cohort)}: {result.reporting.metrics[metric].title} by subgroup"
         yield Table(caption, cells.reset_index(allow_duplicates=True), folded=True, note=footnote(rows))
     pairs = result.pairs(cohort)

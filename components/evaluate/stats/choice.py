@@ -4,17 +4,19 @@ import pandas as pd
 
 from embryoflow.components.evaluate.stats.bootstrap import Bootstrap
 from embryoflow.components.evaluate.stats.cohorts import scored_by_all
+from embryoflow.components.evaluate.stats.contenders import well_covered
 from embryoflow.shared.evaluation.choice import auroc_of, choose, pooled_over_folds
 from embryoflow.shared.evaluation.metrics import Metric
 from embryoflow.shared.patients.parts import VALIDATION
 
 
-def chosen_model(validation: pd.DataFrame, bootstrap: Bootstrap, metric: Metric) -> str | None:
-    """Returns the model whose folds are best on the samples that all models scored."""
-    if (shared := scored_by_all(validation, validation["model"].unique())).empty:
+def chosen_model(validation: pd.DataFrame, models: list[str], bootstrap: Bootstrap, metric: Metric) -> str | None:
+    """Returns the model whose folds are best on the samples that all scored, or None if any was hardly validated."""
+    validation = validation[validation["model"].isin(models)]
+    if len(well_covered(validation)) < len(models) or (shared := scored_by_all(validation, models)).empty:
         return None
     (estimates,) = bootstrap.estimate(shared, {metric.title: metric}).values()
-    means = pd.Series({model: estimate.folds.mean() for model, estimate in estimates.items()}).dropna()
+    means = pd.Series({model: pd.Series(it.folds).mean() for model, it in estimates.items()}).dropna()  # of the defined
     return None if means.empty else str(means.idxmax() if metric.higher_is_better else means.idxmin())
 
 

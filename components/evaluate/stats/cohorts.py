@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from embryoflow.components.evaluate.spec import ReportedTask
-from embryoflow.components.evaluate.stats.divisions import Division
+from embryoflow.components.evaluate.stats.divisions import Division, strata
 from embryoflow.shared.evaluation.reporting import Reporting
-from embryoflow.shared.patients.parts import EXTERNAL, TEST
+from embryoflow.shared.patients.parts import EXTERNAL, TEST, VALIDATION
 from embryoflow.shared.tasks.outcomes import KIDN, KIDP, NEGATIVES
 
 ALL, WITHIN, SHARED = "all", "within subgroups", "scored by all models"
@@ -18,6 +18,7 @@ SAMPLE = ["embryo", "sample"]
 CONTRASTS = {name: f"{KIDP} v {name}" for name in (KIDN, *NEGATIVES)}
 MAIN_CONTRAST = CONTRASTS[KIDN]
 DAY_THREE = 72
+RESERVED = {name: f"{name} ({EXTERNAL})" for name in (TEST, VALIDATION)}  # as names of external cohorts
 
 
 class Subgroup(NamedTuple):
@@ -31,7 +32,7 @@ def cohorts(predictions: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     if (predictions["part"] == TEST).any():
         yield TEST, predictions[predictions["part"] == TEST]
     external = predictions[predictions["part"] == EXTERNAL]
-    yield from external.groupby(external["cohort"].astype("str").fillna(EXTERNAL).replace(TEST, f"{TEST} ({EXTERNAL})"))
+    yield from external.groupby(external["cohort"].astype("str").fillna(EXTERNAL).replace(RESERVED))
 
 
 def in_cohort(predictions: pd.DataFrame, cohort: str) -> pd.DataFrame:
@@ -70,14 +71,14 @@ def subgroups(
     if len(shared := scored_by_all(main, main["model"][main["model"].isin(models)].unique())) < len(main):
         yield Subgroup(SHARED, shared, headline)
     if divisions and reporting.within:
-        stratum = main.groupby([division.column for division in divisions], observed=True).ngroup()
-        yield Subgroup(WITHIN, main.assign(stratum=stratum), [reporting.within])
+        yield Subgroup(WITHIN, main.assign(stratum=strata(main, list(divisions))), [reporting.within])
     yield from (Subgroup(name, within, headline) for name, within in reporting.subgroups(rows))
-    for division in divisions:
-        for level, within in main.groupby(division.column, observed=True):
+    listed = [division for division in divisions if division.levels]
+    for division in listed:
+        for level, within in main.groupby(division.levels, observed=True):
             yield Subgroup(f"{division.name} {level}", within, list(reporting.metrics))
     for name, values in {"age": age_bands(main), "band": main["band"]}.items():
-        if values.nunique() > 1 and name not in [division.name for division in divisions]:
+        if values.nunique() > 1 and name not in [division.name for division in listed]:
             yield from (
                 Subgroup(f"{name} {it}", within, headline) for it, within in main.groupby(values, observed=True)
             )

@@ -32,6 +32,15 @@ from embryoflow.shared.patients.parts import VALIDATION
 FLATTERED = "with no validation rows, the baseline learned from these samples, which flatters it"
 
 
+def _classes(predictions: pd.DataFrame, card: ReportedTask) -> tuple[float, float]:
+    """Returns the first and the last class. Where none is named, a model's whole-number answers are classes too."""
+    if card.stages:
+        return 0, len(card.stages) - 1
+    is_whole = (predictions["prediction"] % 1 == 0).groupby(predictions["model"].to_numpy()).transform("all")
+    known = np.r_[predictions["target"], predictions["prediction"][is_whole.to_numpy()]]
+    return np.nanmin(known), np.nanmax(known)
+
+
 def _thresholds(validation: pd.DataFrame, reporting: Reporting) -> dict[tuple[str, int], float]:
     if reporting.threshold is None:
         return {}
@@ -90,7 +99,7 @@ def _of_cohort(
     divisions = varying(contenders.divisions, reporting.headline_rows(rows))
     idle = [it.baseline for it in contenders.divisions if it not in divisions and it.baseline in baselines]
     rows = rows[~rows["model"].isin(idle)]
-    for subgroup in (*subgroups(rows, reporting, divisions, contenders.models), *day_three):
+    for subgroup in (*subgroups(rows, reporting, divisions, contenders.candidates), *day_three):
         references = baselines if subgroup.name in (ALL, WITHIN) else [*baselines, *card.outside]
         if len(subgroup.rows):
             yield subgroup.name, *_of_subgroup(subgroup, bootstrap, reporting, references)
@@ -113,13 +122,12 @@ def evaluate_task(
     contenders = Contenders.of(predictions, card, reporting)
     table = pd.concat([contenders.averaged, contenders.folds], ignore_index=True)
     validation = reporting.headline_rows(table[table["part"] == VALIDATION])
-    classes = (0, len(card.stages) - 1) if card.stages else (table["target"].min(), table["target"].max())
-    bootstrap = Bootstrap(resamples, _thresholds(validation, reporting), classes)
-    once, candidates = replace(bootstrap, resamples=0), validation[validation["model"].isin(contenders.models)]
+    bootstrap = Bootstrap(resamples, _thresholds(validation, reporting), _classes(predictions, card))
+    once = replace(bootstrap, resamples=0)
     if card.exportable:
         chosen: str | None = chosen_round(predictions, card.exportable)
     else:
-        chosen = chosen_model(candidates, once, reporting.metrics[reporting.headline])
+        chosen = chosen_model(validation, contenders.candidates, once, reporting.metrics[reporting.headline])
 
     curves = None if curves is None else fold_average(keyed(curves), by_hour=True)
     day_three = keyed(day_three_rows(card, contenders.averaged, curves))
@@ -137,6 +145,4 @@ def evaluate_task(
     metrics = _finished(metrics, metrics["model"].isin(contenders.flattered), reporting)
     compared = with_holm(pd.DataFrame(pair_rows, columns=COMPARISON_COLUMNS), contenders.baselines, chosen)
     compared = _finished(compared.assign(task=task), compared["model_b"].isin(contenders.flattered), reporting)
-    return Result(
-        task, card, contenders.averaged, metrics, compared, contenders.baselines, contenders.divisions, chosen, curves
-    )
+    return Result(task, card, contenders, metrics, compared, chosen, curves)

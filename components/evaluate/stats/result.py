@@ -7,12 +7,12 @@ import pandas as pd
 
 from embryoflow.components.evaluate.kinds import REPORTINGS
 from embryoflow.components.evaluate.spec import ReportedTask
-from embryoflow.components.evaluate.stats.cohorts import ALL, SHARED, WITHIN, in_cohort
+from embryoflow.components.evaluate.stats.cohorts import ALL, SHARED, WITHIN, cohorts, in_cohort
+from embryoflow.components.evaluate.stats.contenders import Contenders
 from embryoflow.components.evaluate.stats.divisions import Division, varying
 from embryoflow.components.evaluate.stats.intervals import LEVEL
 from embryoflow.shared.evaluation.metrics import Metric
 from embryoflow.shared.evaluation.reporting import Reporting
-from embryoflow.shared.patients.parts import VALIDATION
 
 METRIC_COLUMNS = [
     *("task", "model", "cohort", "subgroup", "metric", "value", "sem", "low", "high", "n", "note"),
@@ -22,23 +22,28 @@ THRESHOLD = "threshold"  # as a metric of the validation cohort
 
 
 class Verdict(NamedTuple):
-    """A model against the strongest baseline. Each is a row of `Result.against`, named after the baseline."""
+    """A model against the baselines. Each is a row of `Result.against`, named after its baseline."""
 
-    overall: pd.Series
-    within: pd.Series  # within subgroups, where another baseline may be the strongest
+    overall: pd.Series  # the strongest
+    constant: pd.Series  # a weak baseline that follows the model closely is easier to beat than this
+    within: pd.Series  # the strongest within subgroups
 
     @property
     def p_value(self) -> float:
-        """Both tests must succeed, so the larger p needs no correction."""
-        return max(self.overall["p_bootstrap"], self.within["p_bootstrap"])
+        """Every test must succeed, so the largest p needs no correction."""
+        return max(pair["p_bootstrap"] for pair in self)
 
     @property
     def is_tested(self) -> bool:
-        return pd.notna(self.overall["p_bootstrap"]) and pd.notna(self.within["p_bootstrap"])
+        return all(pd.notna(pair["p_bootstrap"]) for pair in self)
 
     @property
     def is_better(self) -> bool:
-        return is_ahead(self.overall) and is_ahead(self.within)
+        return all(map(is_ahead, self))
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self.overall["gain"] <= 0)
 
 
 def is_ahead(pair: pd.Series) -> bool:
@@ -49,13 +54,24 @@ def is_ahead(pair: pd.Series) -> bool:
 class Result:
     task: str
     card: ReportedTask
-    predictions: pd.DataFrame  # averaged over the folds, with the baselines' and with the divisions' levels
+    contenders: Contenders
     metrics: pd.DataFrame
     comparisons: pd.DataFrame
-    baselines: list[str]  # the first is the constant one
-    divisions: list[Division]
     chosen: str | None  # on validation. The test set has no say
     curves: pd.DataFrame | None = None  # the rounds' predictions by hour
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """Averaged over the folds, with the baselines' and with the divisions' columns."""
+        return self.contenders.averaged
+
+    @property
+    def baselines(self) -> list[str]:
+        return self.contenders.baselines
+
+    @property
+    def unit(self) -> str:
+        return self.reporting.unit if self.predictions["sample"].notna().any() else "embryos"
 
     @property
     def reporting(self) -> Reporting:
@@ -75,7 +91,7 @@ class Result:
 
     @property
     def cohorts(self) -> list[str]:
-        return [cohort for cohort in self.metrics["cohort"].unique() if cohort != VALIDATION]
+        return [name for name, _ in cohorts(self.predictions[["part", "cohort"]])]
 
     @property
     def test_hour(self) -> float:
@@ -86,7 +102,7 @@ class Result:
         return self.reporting.headline_rows(in_cohort(self.predictions, cohort))
 
     def divisions_of(self, cohort: str) -> list[Division]:
-        return varying(self.divisions, self.tested(cohort))
+        return varying(self.contenders.divisions, self.tested(cohort))
 
     def overall(self, cohort: str, subgroup: str = ALL, metric: str | None = None) -> pd.DataFrame:
         """Returns a metric by model: by default the headline, on the whole cohort."""
@@ -123,7 +139,7 @@ class Result:
         figures = self.ranked(cohort).drop(self.baselines, errors="ignore").dropna(subset="value")
         if figures.empty or self.chosen in figures.index:
             return self.chosen if len(figures) else None
-        own = figures.drop(list(self.card.outside), errors="ignore")
+        own = figures[figures.index.isin(self.contenders.candidates)]
         figures = (figures if own.empty else own).assign(scored=self.overall(cohort)["n"])
         order = [not self.headline_metric.higher_is_better, False]
         return str(figures.sort_values(["value", "scored"], ascending=order, kind="stable").index[0])
@@ -139,4 +155,6 @@ class Result:
             return None
         subgroup = ALL if self.within(cohort).empty else WITHIN
         within = self._against_strongest(cohort, model, subgroup, self.reporting.within)
-        return Verdict(overall, overall if within is None else within)
+        pairs = self.against(cohort, model)
+        constant = pairs.loc[self.baselines[0]] if self.baselines[0] in pairs.index else overall
+        return Verdict(overall, constant, overall if within is None else within)

@@ -34,7 +34,7 @@ class OrdinalTask(NumericTask, ClassTask):
     reporting = Reporting(
         metrics_named("qwk", "top1", "mae"),
         baselines={baselines.MEDIAN: partial(baselines.median, interpolation="lower")},
-        from_number=baselines.parabola,
+        from_number=baselines.broken_line,
         within="qwk",
         decide=median_class,
         charts=confusion_chart,

@@ -26,7 +26,7 @@ class RegressionTask(NumericTask, LabelledTask):
     reporting = Reporting(
         metrics_named("mae", "spearman"),
         baselines={baselines.MEDIAN: baselines.median},
-        from_number=baselines.parabola,
+        from_number=baselines.broken_line,
         within="spearman",
         charts=_charts,
         ranks_cycles=True,

@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy, pad
 
 from embryoflow.shared.data.text import plain
 from embryoflow.shared.errors import EmbryoflowError, some
-from embryoflow.shared.evaluation.baselines import CLOCK_ALONE, MEDIAN, clock_alone, commonest_in_ranges, median
+from embryoflow.shared.evaluation.baselines import CLOCK_ALONE, MEDIAN, clock, commonest_in_ranges, median
 from embryoflow.shared.evaluation.metrics import metrics_named
 from embryoflow.shared.evaluation.reporting import Reporting
 from embryoflow.shared.frames.planes import STACK
@@ -68,8 +68,9 @@ class StageTask(NumericTask):
     per_frame = True
     reporting = Reporting(
         metrics_named("top1", "top2", "qwk", "kappa", "spearman", "mae"),
-        baselines={MEDIAN: partial(median, interpolation="lower"), CLOCK_ALONE: clock_alone},
+        baselines={MEDIAN: partial(median, interpolation="lower")},
         from_number=commonest_in_ranges,
+        always_known=("time", CLOCK_ALONE, clock),
         within="kappa",
         unit="frames",
         charts=confusion_chart,
