@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import typer
 
 from embryoflow.components.evaluate.stats.cohorts import ALL, WITHIN
 from embryoflow.components.evaluate.stats.cycles import concordance
-from embryoflow.components.evaluate.stats.result import Result
+from embryoflow.components.evaluate.stats.result import Result, is_ahead
 from embryoflow.shared.evaluation.clinical import AT_THRESHOLD, CALIBRATION
 from embryoflow.shared.evaluation.metrics import METRICS
 from embryoflow.shared.evaluation.weighted import Rows
@@ -87,11 +88,16 @@ def false_wins(count: int) -> str:
 
 
 def power(count: int) -> Iterator[str]:
-    for prevalence in (0.5, 0.35):
-        for validation in (True, False):
-            found = (study(everyone(prevalence), ["good", *"abcde"], 110, seed, validation) for seed in range(count))
-            wins = np.mean([evaluated(rows).verdict("test", "good").is_better for rows in found])
-            yield f"{prevalence:.0%} positive, {'with' if validation else 'no'} validation rows: {wins:.1%}"
+    """In the last design the embryos have an age that tells nothing, but must be beaten too."""
+    for prevalence, validation, aged in [*product((0.5, 0.35), (True, False), [False]), (0.5, True, True)]:
+        wins = []
+        for seed in range(count):
+            rows = study(everyone(prevalence), ["good", *"abcde"], 110, seed, validation)
+            result = evaluated(rows.assign(age=25 + rows["patient"] % 18) if aged else rows)
+            verdict = result.verdict("test", "good")
+            wins.append((is_ahead(verdict.constant), verdict.is_better))
+        design = f"{prevalence:.0%} positive, {'with' if validation else 'no'} validation rows{', aged' * aged}"
+        yield "{}: ahead of chance in {:.1%}, called better in {:.1%}".format(design, *np.mean(wins, axis=0))
 
 
 def main(count: int = 600, only: str = "coverage wins power") -> None:

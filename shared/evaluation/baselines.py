@@ -3,7 +3,7 @@
 Each takes all samples and the labelled ones that it may learn from, and returns the samples with a `prediction`.
 """
 
-__lazy_modules__ = ["sklearn.linear_model", "sklearn.tree"]
+__lazy_modules__ = ["sklearn.linear_model", "sklearn.metrics", "sklearn.tree"]
 
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss
 from sklearn.tree import DecisionTreeClassifier
 
 from embryoflow.shared.linear.covariates import OOCYTE_AGE
@@ -60,12 +61,17 @@ def _line_and_bends(numbers: pd.Series, known: pd.Series, bends: int) -> np.ndar
     return np.hstack([10 * column, np.abs(column - knots.to_numpy()[1:-1])])
 
 
-def logistic_curve(samples: pd.DataFrame, known: pd.DataFrame, column: str, bends: int = BENDS) -> pd.DataFrame:
+def logistic_curve(samples: pd.DataFrame, known: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Fits a logistic regression, with as many bends as Schwarz's criterion allows."""
     if known["target"].nunique() != 2:
         return samples.head(0)
-    asked, given = (_line_and_bends(rows[column], known[column], bends) for rows in (samples, known))
-    regression = LogisticRegression(alpha=1 / len(known), solver="newton-cholesky").fit(given, known["target"])
-    return samples.assign(prediction=regression.predict_proba(asked)[:, 1])
+    by_cost = {}
+    for bends in (0, 2, BENDS):
+        asked, given = (_line_and_bends(rows[column], known[column], bends) for rows in (samples, known))
+        regression = LogisticRegression(alpha=1 / len(known), solver="newton-cholesky").fit(given, known["target"])
+        misfit = 2 * log_loss(known["target"], regression.predict_proba(given), normalize=False)
+        by_cost[misfit + bends * np.log(len(known))] = regression.predict_proba(asked)[:, 1]
+    return samples.assign(prediction=by_cost[min(by_cost)])
 
 
 def broken_line(samples: pd.DataFrame, known: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -77,11 +83,6 @@ def commonest_in_ranges(samples: pd.DataFrame, known: pd.DataFrame, column: str)
     """Cuts the number into the ranges that best tell the classes apart."""
     tree = DecisionTreeClassifier(min_samples_leaf=round(np.sqrt(len(known))), random_state=0)
     return samples.assign(prediction=tree.fit(known[[column]], known["target"]).predict(samples[[column]]))
-
-
-def age_alone(samples: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
-    can_tell = known["age"].nunique() > 1
-    return logistic_curve(samples, known, "age", bends=0) if can_tell else samples.head(0)
 
 
 def clock(rows: pd.DataFrame) -> pd.Series:

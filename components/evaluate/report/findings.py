@@ -48,7 +48,7 @@ def _within(result: Result, cohort: str, model: str) -> str:
         return ""
     names, row = listed([it.name for it in result.divisions_of(cohort)]), within.loc[model]
     figure = "cannot be told" if pd.isna(row["value"]) else f"is {with_interval(row)}"
-    return f"Among those of the same {names}, {result.reporting.metrics[row['metric']].title} {figure}."
+    return f"Among those alike in {names}, {result.reporting.metrics[row['metric']].title} {figure}."
 
 
 def _named(result: Result, pair: pd.Series) -> str:
@@ -89,14 +89,13 @@ def _holds_within(result: Result, cohort: str, model: str) -> bool:
 
 def _from_the_mix(result: Result, cohort: str, model: str, verdict: Verdict | None) -> str:
     """Says so where a subgroup alone gives half the lead over the constant baseline, or the lead ends within them."""
-    if not verdict or not is_ahead(constant := verdict.constant) or _holds_within(result, cohort, model):
+    if not verdict or not is_ahead(verdict.constant) or _holds_within(result, cohort, model):
         return ""
     pairs = result.against(cohort, model)
-    divisions = [it for it in result.divisions_of(cohort) if it.baseline in pairs.index]
-    if telling := [it for it in divisions if pairs["gain"][it.baseline] <= constant["gain"] / 2]:
+    if telling := result.telling(cohort, model):
         alone = [f"{it.baseline} gives {format_number(pairs['value_b'][it.baseline])}" for it in telling]
         return f"Much of that figure can come from the mix of {listed([it.name for it in telling])}: {listed(alone)}."
-    if divisions and is_ahead(verdict.overall) and not verdict.is_better:
+    if (divisions := result.divisions_of(cohort)) and is_ahead(verdict.overall) and not verdict.is_better:
         return f"That figure may come from the mix of {listed([it.name for it in divisions])}."
     return ""
 

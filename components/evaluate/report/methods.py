@@ -37,7 +37,7 @@ def _statistics(resamples: int, results: Sequence[Result]) -> Iterator[str]:
     )
     yield (
         "Baselines learn from validation patients. A model counts as better only if it beats the strongest "
-        "baseline at p < 0.05, both in the whole cohort and within clinics and subgroups. "
+        "baseline at p < 0.05, in the whole cohort and among samples alike in clinic, subgroups and age or hour. "
         "The test of a model that was chosen on validation patients stands alone. "
         "Holm's method corrects the other models' tests against each baseline, and the tests between models. "
         "Nothing corrects for the number of tasks, cohorts or subgroups, or covers the luck of the training set."

@@ -34,8 +34,7 @@ def _fitted_baselines(averaged: pd.DataFrame, reporting: Reporting, divisions: l
         known = known[known["part"] == VALIDATION]
     found = {name: fit(samples, known) for name, fit in reporting.baselines.items()}
     for division in divisions if reporting.from_number else ():
-        if division.baseline not in found or division.levels:
-            found[division.baseline] = division.predict(samples, known, reporting)
+        found[division.baseline] = division.predict(samples, known, reporting)
     given = set(averaged["model"].unique())
     return [rows.assign(model=name) for name, rows in found.items() if name not in given and len(rows)]
 

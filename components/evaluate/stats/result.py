@@ -26,7 +26,8 @@ class Verdict(NamedTuple):
 
     overall: pd.Series  # the strongest
     constant: pd.Series  # a weak baseline that follows the model closely is easier to beat than this
-    within: pd.Series  # the strongest within subgroups
+    within: pd.Series  # the same two, within subgroups
+    constant_within: pd.Series
 
     @property
     def p_value(self) -> float:
@@ -48,6 +49,13 @@ class Verdict(NamedTuple):
 
 def is_ahead(pair: pd.Series) -> bool:
     return bool(pair["gain"] > 0 and pair["p_bootstrap"] < LEVEL)
+
+
+def _strongest_and_constant(pairs: pd.DataFrame, baselines: list[str]) -> tuple[pd.Series, pd.Series] | None:
+    pairs = pairs.loc[[name for name in baselines if name in pairs.index]]
+    if pairs.empty:
+        return None
+    return pairs.iloc[pairs["gain"].astype(float).round(6).fillna(float("inf")).argmin()], pairs.iloc[0]
 
 
 @dataclass(frozen=True)
@@ -144,17 +152,20 @@ class Result:
         order = [not self.headline_metric.higher_is_better, False]
         return str(figures.sort_values(["value", "scored"], ascending=order, kind="stable").index[0])
 
-    def _against_strongest(self, cohort: str, model: str, subgroup: str, metric: str | None) -> pd.Series | None:
-        pairs = self.against(cohort, model, subgroup, metric)
-        pairs = pairs[pairs.index.isin(self.baselines)]
-        return None if pairs.empty else pairs.iloc[pairs["gain"].astype(float).round(6).fillna(float("inf")).argmin()]
+    def telling(self, cohort: str, model: str) -> list[Division]:
+        """Lists the divisions whose baseline has half of the model's lead over the constant one."""
+        gains = self.against(cohort, model)["gain"]
+        half = gains.get(self.baselines[0], 0) / 2
+        return [it for it in self.divisions_of(cohort) if it.baseline in gains.index and gains[it.baseline] <= half]
 
     def verdict(self, cohort: str, model: str) -> Verdict | None:
-        """Returns None where there is no baseline."""
-        if (overall := self._against_strongest(cohort, model, ALL, None)) is None:
+        """Returns None where there is no baseline.
+
+        Within its own subgroups, a division's baseline is mostly noise, so only a telling one is a rival there.
+        """
+        if not (overall := _strongest_and_constant(self.against(cohort, model), self.baselines)):
             return None
-        subgroup = ALL if self.within(cohort).empty else WITHIN
-        within = self._against_strongest(cohort, model, subgroup, self.reporting.within)
-        pairs = self.against(cohort, model)
-        constant = pairs.loc[self.baselines[0]] if self.baselines[0] in pairs.index else overall
-        return Verdict(overall, constant, overall if within is None else within)
+        idle = {it.baseline for it in self.divisions_of(cohort)} - {it.baseline for it in self.telling(cohort, model)}
+        pairs = self.against(cohort, model, ALL if self.within(cohort).empty else WITHIN, self.reporting.within)
+        within = _strongest_and_constant(pairs, [name for name in self.baselines if name not in idle])
+        return Verdict(*overall, *(within or overall))

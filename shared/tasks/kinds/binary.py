@@ -15,7 +15,7 @@ import pandas as pd
 from torch import Tensor, nn
 
 from embryoflow.shared.evaluation import figures
-from embryoflow.shared.evaluation.baselines import AGE_ALONE, CHANCE, age_alone, chance, logistic_curve
+from embryoflow.shared.evaluation.baselines import CHANCE, chance, logistic_curve
 from embryoflow.shared.evaluation.clinical import AT_THRESHOLD, CALIBRATION, are_probabilities, net_benefit
 from embryoflow.shared.evaluation.metrics import metrics_named
 from embryoflow.shared.evaluation.reporting import Averaged, Chart, Reporting
@@ -69,7 +69,7 @@ class BinaryTask(LabelledTask):
     loss_keys = ("smoothing",)
     reporting = Reporting(
         metrics_named("auroc", "auprc"),
-        baselines={CHANCE: chance, AGE_ALONE: age_alone},
+        baselines={CHANCE: chance},
         from_number=logistic_curve,
         within="auroc",
         clinical=AT_THRESHOLD | CALIBRATION,

@@ -70,7 +70,7 @@ class StageTask(NumericTask):
         metrics_named("top1", "top2", "qwk", "kappa", "spearman", "mae"),
         baselines={MEDIAN: partial(median, interpolation="lower")},
         from_number=commonest_in_ranges,
-        always_known=("time", CLOCK_ALONE, clock),
+        always_known=("hour", CLOCK_ALONE, clock),
         within="kappa",
         unit="frames",
         charts=confusion_chart,

@@ -188,3 +188,75 @@ def test_the_page_has_one_p_value_in_sight_and_its_charts_are_files(mixed):
     charts = {name: ElementTree.fromstring(text) for name, text in written.items() if name.endswith(".svg")}
     assert list(charts) == [f"figures/t-{name}.svg" for name in ("auroc", "roc", "calibration", "decision-curve")]
     assert "Net benefit" in charts["figures/t-decision-curve.svg"].itertext()
+
+
+def judged(kind, rows):
+    return finding(evaluate_task("t", ReportedTask(kind=kind), rows, 100), "test")
+
+
+@pytest.mark.parametrize(
+    ("kind", "column", "name"),
+    [
+        ("binary", "age", "age"),
+        ("ordinal", "age", "age"),
+        ("stage", "hours", "hour"),
+        ("regression", "subgroup x", "x"),
+    ],
+)
+def test_a_model_that_knows_any_curve_of_a_number_is_not_called_better(kind, column, name):
+    random = np.random.default_rng(0)
+    number = random.uniform(20, 45, 2000)
+    curve = 1.5 + 1.5 * np.sin(number / 2)
+    target = (curve + 0.5 * random.normal(size=2000)).round().clip(0, 3)
+    target = (target > 1) * 1.0 if kind == "binary" else target
+    sentence = judged(kind, samples(2000, target=target, prediction=curve, sample="1", **{column: number}))
+    assert f"from the mix of {name}" in sentence
+    assert "better than" not in sentence
+
+
+def test_a_number_that_is_mostly_zero_is_still_a_subgroup():
+    random = np.random.default_rng(0)
+    number = np.where(random.random(800) < 0.8, 0, random.uniform(1, 30, 800).round())
+    target = (random.random(800) < 0.3 + 0.5 * (number > 0)) * 1.0
+    result = evaluated(samples(800, target=target, prediction=number, **{"subgroup x": number}))
+    assert {"x under 1", "x 1 or more"} <= set(result.metrics["subgroup"])
+    assert "from the mix of x" in finding(result, "test")
+
+
+def test_beating_a_useless_baseline_that_it_follows_closely_is_not_enough():
+    random = np.random.default_rng(3)
+    target, age = (
+        np.resize([0, 0, 1, 1.0], 300),
+        np.repeat(random.uniform(25, 44, 75), 4) + np.resize([0, 0, 0.1, 0.1], 300),
+    )
+    result = evaluated(samples(300, target=target, age=age, prediction=age + target))
+    pairs = result.against("test", "m")["p_bootstrap"]
+    assert pairs["age alone"] < 0.05 < pairs["chance"]
+    assert "not shown to beat chance" in finding(result, "test")
+
+
+def test_an_answer_that_no_label_has_is_wrong():
+    target = np.resize([0, 1, 2.0], 120)
+    assert "Accuracy is 0.667" in judged("multiclass", samples(120, target=target, prediction=target + (target == 2)))
+
+
+def test_an_external_cohort_may_be_called_validation(plain):
+    rows = study(plain, ["sharp"], 100, 0).replace({"part": {"test": "external"}}).assign(cohort="validation")
+    assert files.headline([evaluated(rows)])["Cohort"].tolist() == ["validation (external)"]
+
+
+@pytest.mark.parametrize(
+    ("kept", "chosen"),
+    [
+        ("model != 'a' or embryo in @few", "sharp"),  # it scored too few to take part
+        ("model != 'sharp' or part == 'test'", None),
+        ("fold == 0 or target == 0 or part == 'test'", "sharp"),  # a fold of one class
+    ],
+)
+def test_gaps_in_validation_do_not_make_a_useless_model_lead(plain, kept, chosen):
+    rows = study(plain, ["useless", "sharp", "a"], 100, 0)
+    rows["fold"] = (rows["part"] == "validation") * (rows["embryo"] % 2)
+    few = rows.query("target == 0").groupby("part")["embryo"].head(2).tolist()
+    result = evaluated(rows.query(kept, local_dict={"few": few}))
+    assert (result.chosen, result.leading("test")) == (chosen, "sharp")
+    assert ("flatters" in finding(result, "test")) == (chosen is None)

@@ -58,3 +58,8 @@ def test_a_subgroup_may_have_many_numbers_but_not_many_names(tmp_path):
     table.assign(**{"subgroup note": [f"note {it}" for it in numbers]}).to_parquet(tmp_path / "p.parquet")
     with pytest.raises(EmbryoflowError, match='"subgroup note" has 52 different values'):
         read_predictions(tmp_path / "p.parquet")
+
+
+def test_one_models_rows_give_a_samples_clinic_for_all(tmp_path):
+    table = read(tmp_path, "t,m,0,1,a,1,0.5,,", "t,n,0,1,a,1,0.5,,north", header=f"{HEADER},cohort")
+    assert table["cohort"].tolist() == ["north", "north"]
