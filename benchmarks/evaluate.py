@@ -12,7 +12,7 @@ from embryoflow.components.evaluate.stats.evaluation import evaluate_task
 from embryoflow.pipelines import api
 from embryoflow.shared.data.tables import PREDICTIONS
 
-SKILL = 0.87  # every model's true AUROC is Phi(SKILL / sqrt(2)), or 0.73
+SKILL = 0.87  # every fold model's true AUROC is Phi(SKILL / sqrt(2)), or 0.73
 PEER_RESAMPLES = 40
 
 
@@ -36,17 +36,18 @@ def equally_good(models: int, embryos: int, fold_noise: float, seed: int) -> pd.
 
 
 def plain_bootstrap(table: pd.DataFrame, resamples: int) -> None:
-    folds = [rows[["target", "prediction"]].to_numpy().T for _, rows in table.groupby(["model", "fold"])]
-    by_patient, random = np.arange(folds[0].shape[1]).reshape(-1, 4), np.random.default_rng(0)
+    averages = table.groupby(["model", "embryo"])[["target", "prediction"]].mean()
+    models = [rows.to_numpy().T for _, rows in averages.groupby("model")]
+    by_patient, random = np.arange(models[0].shape[1]).reshape(-1, 4), np.random.default_rng(0)
     for _ in range(resamples):
         rows = by_patient[random.integers(len(by_patient), size=len(by_patient))].ravel()
-        for fold in folds:
-            roc_auc_score(*fold[:, rows])
-            average_precision_score(*fold[:, rows])
+        for model in models:
+            roc_auc_score(*model[:, rows])
+            average_precision_score(*model[:, rows])
 
 
 def simulate(studies: int, fold_noise: float) -> str:
-    outcomes, truth = [], stats.norm.cdf(SKILL / np.sqrt(2))
+    outcomes, truth = [], stats.norm.cdf(SKILL / np.sqrt(2 * (1 - 0.75 * fold_noise)))  # of four folds' average
     for seed in range(studies):
         result = evaluate_task("t", ReportedTask(kind="binary"), equally_good(3, 400, fold_noise, seed), 500)
         pairs, models = (

@@ -13,7 +13,7 @@ from embryoflow.shared.evaluation.metrics import Metric
 from embryoflow.shared.evaluation.weighted import Rows
 from embryoflow.shared.parallel import in_batches, in_threads
 
-CELLS_AT_ONCE = 4_000_000  # rows times resamples
+CELLS_AT_ONCE = 12_000_000  # rows times resamples
 
 Estimates = dict[str, dict[str, Estimate]]  # by metric and model
 

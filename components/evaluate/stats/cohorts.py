@@ -67,7 +67,7 @@ def subgroups(
     rows: pd.DataFrame, reporting: Reporting, divisions: Sequence[Division], models: Sequence[str]
 ) -> Iterator[Subgroup]:
     main, headline = reporting.headline_rows(rows), [reporting.headline]
-    yield Subgroup(ALL, main, [*reporting.metrics, *reporting.clinical])
+    yield Subgroup(ALL, main, list(reporting.metrics))
     if len(shared := scored_by_all(main, main["model"][main["model"].isin(models)].unique())) < len(main):
         yield Subgroup(SHARED, shared, headline)
     if divisions and reporting.within:
@@ -75,7 +75,7 @@ def subgroups(
     yield from (Subgroup(name, within, headline) for name, within in reporting.subgroups(rows))
     listed = [division for division in divisions if division.levels]
     for division in listed:
-        for level, within in main.groupby(division.levels, observed=True):
+        for level, within in main[main["model"] != division.baseline].groupby(division.levels, observed=True):
             yield Subgroup(f"{division.name} {level}", within, list(reporting.metrics))
     for name, values in {"age": age_bands(main), "band": main["band"]}.items():
         if values.nunique() > 1 and name not in [division.name for division in listed]:

@@ -1,6 +1,6 @@
 """From one task's predictions to its tables of metrics and comparisons."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -52,7 +52,7 @@ def _thresholds(validation: pd.DataFrame, reporting: Reporting) -> dict[tuple[st
     }
 
 
-def _metric_rows(table: pd.DataFrame, estimates: Estimates, metrics: dict[str, Metric]) -> Iterator[Row]:
+def _metric_rows(table: pd.DataFrame, estimates: Estimates, metrics: Mapping[str, Metric]) -> Iterator[Row]:
     counts = table[table["fold"] == AVERAGE].groupby("model")["target"].agg(["size", "sum"]).to_dict()
     for metric, by_model in estimates.items():
         for model, estimate in by_model.items():
@@ -84,11 +84,11 @@ def _validation_rows(validation: pd.DataFrame, bootstrap: Bootstrap, reporting: 
 def _of_subgroup(
     subgroup: Subgroup, bootstrap: Bootstrap, reporting: Reporting, references: list[str]
 ) -> tuple[list[Row], list[Row]]:
-    known = {**reporting.metrics, **reporting.clinical}
-    estimates = bootstrap.estimate(subgroup.rows, {name: known[name] for name in subgroup.metrics})
-    compared = reporting.metrics if subgroup.name == ALL else {name: known[name] for name in subgroup.metrics[:1]}
+    metrics = {name: reporting.metrics[name] for name in subgroup.metrics}
+    estimates = bootstrap.estimate(subgroup.rows, metrics)
+    compared = metrics if subgroup.name == ALL else dict(list(metrics.items())[:1])
     pairs = compare_models(subgroup.rows, estimates, bootstrap, compared, references)
-    return list(_metric_rows(subgroup.rows, estimates, known)), pairs
+    return list(_metric_rows(subgroup.rows, estimates, metrics)), pairs
 
 
 def _of_cohort(
@@ -103,6 +103,8 @@ def _of_cohort(
         references = baselines if subgroup.name in (ALL, WITHIN) else [*baselines, *card.outside]
         if len(subgroup.rows):
             yield subgroup.name, *_of_subgroup(subgroup, bootstrap, reporting, references)
+    if reporting.clinical and len(own := reporting.headline_rows(rows[~rows["model"].isin(baselines[1:])])):
+        yield ALL, list(_metric_rows(own, bootstrap.estimate(own, reporting.clinical), reporting.clinical)), []
     if reporting.ranks_cycles:
         yield ALL, list(cycles.metric_rows(rows[~rows["model"].isin(baselines)], reporting, bootstrap.resamples)), []
 

@@ -1,13 +1,15 @@
 """What is known of one task once it is evaluated."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import pandas as pd
 
 from embryoflow.components.evaluate.kinds import REPORTINGS
 from embryoflow.components.evaluate.spec import ReportedTask
-from embryoflow.components.evaluate.stats.cohorts import ALL, SHARED, WITHIN, cohorts, in_cohort
+from embryoflow.components.evaluate.stats.cohorts import ALL, SHARED, WITHIN, cohorts
 from embryoflow.components.evaluate.stats.contenders import Contenders
 from embryoflow.components.evaluate.stats.divisions import Division, varying
 from embryoflow.components.evaluate.stats.intervals import LEVEL
@@ -77,7 +79,7 @@ class Result:
     def baselines(self) -> list[str]:
         return self.contenders.baselines
 
-    @property
+    @cached_property
     def unit(self) -> str:
         return self.reporting.unit if self.predictions["sample"].notna().any() else "embryos"
 
@@ -93,13 +95,17 @@ class Result:
     def headline_metric(self) -> Metric:
         return self.reporting.metrics[self.headline]
 
-    @property
+    @cached_property
     def models(self) -> list[str]:
         return [model for model in self.predictions["model"].unique() if model not in self.baselines]
 
+    @cached_property
+    def _tested(self) -> dict[str, pd.DataFrame]:
+        return {name: self.reporting.headline_rows(rows) for name, rows in cohorts(self.predictions)}
+
     @property
     def cohorts(self) -> list[str]:
-        return [name for name, _ in cohorts(self.predictions[["part", "cohort"]])]
+        return list(self._tested)
 
     @property
     def test_hour(self) -> float:
@@ -107,7 +113,7 @@ class Result:
         return float(self.predictions["hours"].max())
 
     def tested(self, cohort: str) -> pd.DataFrame:
-        return self.reporting.headline_rows(in_cohort(self.predictions, cohort))
+        return self._tested[cohort]
 
     def divisions_of(self, cohort: str) -> list[Division]:
         return varying(self.contenders.divisions, self.tested(cohort))
@@ -158,7 +164,12 @@ class Result:
         half = gains.get(self.baselines[0], 0) / 2
         return [it for it in self.divisions_of(cohort) if it.baseline in gains.index and gains[it.baseline] <= half]
 
-    def verdict(self, cohort: str, model: str) -> Verdict | None:
+    @cached_property
+    def verdict(self) -> Callable[[str, str], Verdict | None]:
+        """From a cohort and a model. The report asks for each several times."""
+        return cache(self._verdict)
+
+    def _verdict(self, cohort: str, model: str) -> Verdict | None:
         """Returns None where there is no baseline.
 
         Within its own subgroups, a division's baseline is mostly noise, so only a telling one is a rival there.
