@@ -80,7 +80,11 @@ def of_file(name, data):
         }
     if name.endswith(".mjpeg"):
         return of_pictures([data])
-    return "written" if name.endswith((".html", ".jpg")) else text(re.sub(r"-?\d+\.[\de-]+|\(.*?\)", "", data.decode()))
+    return (
+        "written"
+        if name.endswith((".html", ".jpg", ".svg"))
+        else text(re.sub(r"-?\d+\.[\de-]+|\(.*?\)", "", data.decode()))
+    )
 
 
 def of_step(run, step):
