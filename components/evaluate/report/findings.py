@@ -148,11 +148,13 @@ def _in_common(result: Result, cohort: str) -> str:
 def _added_by_the_picture(result: Result, cohort: str, model: str) -> str:
     names, baseline = list(result.card.covariates), of_covariates(result.card.covariates)
     pairs, verdict = result.against(cohort, model), result.verdict(cohort, model)
-    if not names or baseline not in pairs.index or model in result.card.outside:
-        return ""
     answers = result.tested(cohort).query("model == @baseline")
+    if not names or answers.empty or model in result.card.outside:
+        return ""
     if answers["prediction"].nunique() == 1 and len(answers["probabilities"].dropna().map(tuple).unique()) <= 1:
         return f"These embryos lack {listed(names)}, or do not differ in that."
+    if baseline not in pairs.index:
+        return ""
     change = f"changes {result.headline_metric.title} by {with_interval(pairs.loc[baseline], 'difference')}"
     if verdict and verdict.is_better and is_ahead(pairs.loc[baseline]):
         return f"The picture adds to {listed(names)}: it {change}."
