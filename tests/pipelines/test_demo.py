@@ -35,7 +35,7 @@ def test_every_component_runs(demo):
         ("quality", "mae", "the median", -1),
         ("blastulation", "mae", "the median", -1),
         ("stage", "top1", "the median", 1),
-        ("witnessing", "f1", "matching every pair", 1),
+        ("witnessing", "auroc", "matching every pair", 1),
     ],
 )
 def test_the_planted_signal_is_found(results, task, metric, baseline, sign):
