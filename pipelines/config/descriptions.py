@@ -88,6 +88,6 @@ def methods(recipe: Recipe) -> Iterator[str]:
     for name, it in recipe.pretrain.items():
         share = "the" if it.fraction == 1 else f"{it.fraction:.0%} of the"
         yield (
-            f"The encoder “{name}” ({_start(it)}) was pretrained as {OBJECTIVES[it.objective]} on {share} training "
+            f"The encoder “{name}” ({_start(it)}) was pretrained as {OBJECTIVES.get(it.objective, it.objective)} on {share} training "
             f"embryos, without labels, for at most {it.epochs} epochs."
         )

@@ -158,7 +158,7 @@ def test_the_metrics_of_classes_are_scikit_learns(clinic, model, metric, referen
     expected = [
         reference(it["target"], it["prediction"]) for _, it in rows_of(clinic / "results", model).groupby("fold")
     ]
-    found = metrics.set_index([metrics["task"] + "/" + metrics["model"], "metric"])["value"][model, metric]
+    found = metrics.set_index([metrics["task"] + "/" + metrics["model"], "metric"])["fold_mean"][model, metric]
     assert found == pytest.approx(np.mean(expected))
 
 
@@ -172,7 +172,8 @@ def test_compare_gives_the_runs_metrics_again(clinic, tmp_path):
 def test_the_report_says_what_was_chosen_and_whether_the_picture_adds_to_the_covariates(clinic):
     page = (clinic / "results/report.html").read_text()
     assert re.search(r"(?s)What auto chose.*test_resnet \(\d of 8 views, penalty .*test_vit", page)
-    assert "The picture is not shown to add to oocyte age, Method and Marker" in page
+    assert "Beside oocyte age, Method and Marker, the picture changes AUROC by" in page
+    assert "The picture adds to oocyte age, Method and Marker" not in page
     metrics = pd.read_csv(clinic / "results/metrics.csv").query("cohort == 'test' and subgroup == 'all'")
     aurocs = metrics.query("metric == 'auroc'").set_index(["task", "model"])["value"]
     assert (aurocs[:, "covariates alone"] > 0.9).all()

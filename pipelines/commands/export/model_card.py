@@ -61,7 +61,7 @@ def model_card(run: Run, trained: TrainedModel, metrics: pd.DataFrame) -> str:
     results = metrics[(metrics["task"] == task) & (metrics["model"] == model) & (metrics["subgroup"] == "all")]
     results = results.filter(["cohort", "metric", "value", "low", "high", "n", "events", "note"]).round(3)
     limits = []
-    scope = run.node("select").settings_as(SelectSettings).scopes.get(task)
+    scope = SelectSettings.stored(run.node("select").settings).scopes.get(task)
     if scope and scope.where:
         limits.append(
             f"It was trained and tested only on embryos where {_escaped(scope.where_in_words)}. "

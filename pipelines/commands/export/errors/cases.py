@@ -49,7 +49,7 @@ class Sources:
 
     @cached_property
     def settings(self) -> SelectSettings:
-        return self.run.node("select").settings_as(SelectSettings)
+        return SelectSettings.stored(self.run.node("select").settings)
 
     @cached_property
     def labels(self) -> pd.DataFrame:
