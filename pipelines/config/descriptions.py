@@ -86,8 +86,9 @@ def methods(recipe: Recipe) -> Iterator[str]:
     if recipe.outside_weights:
         yield "If the study's pictures are public, starting weights from elsewhere may have seen them."
     for name, it in recipe.pretrain.items():
+        objective = OBJECTIVES.get(it.objective, it.objective)
         share = "the" if it.fraction == 1 else f"{it.fraction:.0%} of the"
         yield (
-            f"The encoder “{name}” ({_start(it)}) was pretrained as {OBJECTIVES.get(it.objective, it.objective)} on {share} training "
+            f"The encoder “{name}” ({_start(it)}) was pretrained as {objective} on {share} training "
             f"embryos, without labels, for at most {it.epochs} epochs."
         )
