@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from embryoflow.shared.data import sheets, tables
+from embryoflow.shared.data.tables import subgroup_columns
 from embryoflow.shared.data.text import MISSING, comparable, plain
 from embryoflow.shared.errors import EmbryoflowError, Problems, some, suggest
 from embryoflow.shared.linear.covariates import BLANK
@@ -20,10 +21,6 @@ NUMERIC = [field.name for field in tables.PREDICTIONS if field.type == tables.RE
 SAMPLE = ["task", "embryo", "sample"]
 TRAINING = "training"  # such rows only show who was learned from
 PARTS = (TEST, EXTERNAL, VALIDATION, TRAINING)
-
-
-def subgroup_columns(names: Iterable[str]) -> list[str]:
-    return [name for name in names if name.startswith(tables.SUBGROUP)]
 
 
 def tidy_subgroup(values: pd.Series) -> pd.Series:

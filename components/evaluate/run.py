@@ -46,7 +46,7 @@ def _leading_rows(result: Result) -> pd.DataFrame:
 def _write_rows(step: Step[EvaluateSettings], name: str, found: list[pd.DataFrame]) -> None:
     if found:
         rows = pd.concat(found, ignore_index=True)
-        subgroups = {column: tables.TEXT for column in rows if column.startswith(tables.SUBGROUP)}
+        subgroups = dict.fromkeys(tables.subgroup_columns(rows), tables.TEXT)
         step.write_table(name, rows, tables.extend(tables.PREDICTIONS, **subgroups))
 
 

@@ -4,7 +4,7 @@ Tables of frames come in parts. A part is a pseudo-random sample of whole z-stac
 that neighbouring rows show different embryos. A frame's number is its address in every such table.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -99,6 +99,10 @@ VECTORS = schema(
     path=TEXT, embryo=TEXT, frame=WHOLE, hours=REAL, focal=REAL, status=TEXT, vector=pa.list_(pa.float32())
 )
 HISTORY = schema(fold=WHOLE, setting=TEXT, epoch=WHOLE, train=REAL, validation=REAL)
+
+
+def subgroup_columns(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.startswith(SUBGROUP)]
 
 
 def of_subgroups(names: Sequence[str]) -> pa.Schema:

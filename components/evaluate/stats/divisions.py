@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from embryoflow.shared.data.tables import SUBGROUP
+from embryoflow.shared.data.tables import SUBGROUP, subgroup_columns
 from embryoflow.shared.evaluation.baselines import in_each_level
 from embryoflow.shared.evaluation.reporting import Reporting
 from embryoflow.shared.linear.covariates import FEW_VALUES, OOCYTE_AGE
@@ -41,7 +41,7 @@ def _quartiles(numbers: pd.Series, one_each: pd.Series) -> pd.Series:
 
 def divided(rows: pd.DataFrame, reporting: Reporting) -> tuple[pd.DataFrame, list[Division]]:
     """Adds the columns of each division that has several values."""
-    subgroups = {name.removeprefix(SUBGROUP): rows[name] for name in rows if name.startswith(SUBGROUP)}
+    subgroups = {name.removeprefix(SUBGROUP): rows[name] for name in subgroup_columns(rows)}
     clinic = next(name for name in ("clinic", "cohort", "the study's cohort") if name not in subgroups)
     columns: dict[Any, pd.Series] = {}
     divisions = []

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from embryoflow.components.evaluate.predictions_file import refuse_free_text, subgroup_columns, tidy_subgroup
+from embryoflow.components.evaluate.predictions_file import refuse_free_text, tidy_subgroup
+from embryoflow.shared.data.tables import subgroup_columns
 from embryoflow.shared.errors import Problems
 
 DESCRIPTIONS = ("cohort", "cycle", "age", "band")  # on which they may differ: the first input's word holds

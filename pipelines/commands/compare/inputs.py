@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from embryoflow.components.evaluate.predictions_file import read_parquet, read_predictions, subgroup_columns
+from embryoflow.components.evaluate.predictions_file import read_parquet, read_predictions
 from embryoflow.components.evaluate.spec import ROUNDS, EvaluateSettings, ReportedTask
 from embryoflow.pipelines.commands.compare.labels import labels_of
 from embryoflow.shared.data import tables
+from embryoflow.shared.data.tables import subgroup_columns
 from embryoflow.shared.data.text import plain
 from embryoflow.shared.errors import EmbryoflowError
 from embryoflow.shared.evaluation.baselines import AGE_ALONE, COVARIATES_ALONE

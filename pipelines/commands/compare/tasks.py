@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from embryoflow.components.evaluate.predictions_file import subgroup_columns
 from embryoflow.components.evaluate.spec import ReportedTask
 from embryoflow.pipelines.commands.compare import cards, facts, patients
 from embryoflow.pipelines.commands.compare.inputs import Input
+from embryoflow.shared.data.tables import subgroup_columns
 from embryoflow.shared.errors import EmbryoflowError, Problems, some
 
 
